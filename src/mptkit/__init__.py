@@ -1,0 +1,67 @@
+"""Multinomial processing tree models and their relatives: fast, and right by default.
+
+import mptkit as mk
+
+model = mk.read_model("model.eqn").restrict("M1 = M2", "g = 0.1")
+fit = mk.fit(model, "data.csv", by="instruction")
+fit.test("P[PMI] = P[CMI]")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mptkit.errors import InputError
+from mptkit.version import __version__
+
+if TYPE_CHECKING:
+    from mptkit import catalog
+    from mptkit.api.check import Check
+    from mptkit.api.fit import Fit, Test
+    from mptkit.api.fits import Fits, Tests
+    from mptkit.api.fitting import check, fit, fit_each
+    from mptkit.api.inputs import read_data, read_model
+    from mptkit.data.counts import Counts
+    from mptkit.model.model import Model
+
+__all__ = [
+    "Check",
+    "Counts",
+    "Fit",
+    "Fits",
+    "InputError",
+    "Model",
+    "Test",
+    "Tests",
+    "__version__",
+    "catalog",
+    "check",
+    "fit",
+    "fit_each",
+    "read_data",
+    "read_model",
+]
+
+# Each name is imported on first use, so that `import mptkit` and `mptkit --help` do not wait for Numba.
+_HOMES = {
+    "api.check": ["Check"],
+    "api.fit": ["Fit", "Test"],
+    "api.fits": ["Fits", "Tests"],
+    "api.fitting": ["check", "fit", "fit_each"],
+    "api.inputs": ["read_data", "read_model"],
+    "data.counts": ["Counts"],
+    "model.model": ["Model"],
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "catalog":
+        return import_module("mptkit.catalog")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"mptkit.{home}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'mptkit' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

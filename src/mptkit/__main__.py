@@ -1,0 +1,5 @@
+"""`python -m mptkit`."""
+
+from mptkit.cli import main
+
+main()

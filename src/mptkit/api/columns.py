@@ -1,0 +1,78 @@
+"""Results as named columns with a value for each row. Tables and JSON are both made from these."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mptkit.likelihood.analysis import Analysis, Quantities, Test
+from mptkit.likelihood.significance import Significance
+
+Columns = dict[str, Any]
+
+
+def verdict_columns(test: Test, *, summed: bool = False) -> Columns:
+    """For the test of the fit itself, or of a hypothesis."""
+    significance: Significance = test.sum if summed else test.rows
+    values = {
+        "g2" if test.wider is None else "delta_g2": test.delta_g2,
+        "df": test.df,
+        "df_nominal": test.df_nominal,
+    }
+    return {
+        **{name: value.sum(keepdims=True) if summed else value for name, value in values.items()},
+        "p": significance.p,
+        "p_method": significance.methods,
+        "p_chi2": significance.p_chi2,
+        "p_draws": significance.draws,
+        "statistic": test.statistic.sum(keepdims=True) if summed else test.statistic,
+    }
+
+
+def fit_columns(analysis: Analysis) -> Columns:
+    return {
+        **verdict_columns(analysis.fit_test),
+        **analysis.goodness._asdict(),
+        "rank": analysis.dimensions.rank,
+        "converged": analysis.solution.confirmed,
+    }
+
+
+def estimate_columns(tables: Sequence[Quantities]) -> tuple[list[str], Columns]:
+    """The quantities' names, and columns that run through all of them for one row after another."""
+    each = [(q.estimates.value, q.estimates.se, *q.intervals, q.estimates.flags) for q in tables]
+    arrays = (np.hstack(pieces).ravel() for pieces in zip(*each, strict=True))
+    return [name for q in tables for name in q.names], dict(
+        zip(("estimate", "se", "lower", "upper", "flag"), arrays, strict=False)
+    )
+
+
+def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A dict of plain values for each row. JSON has no NaN or infinity, so those are None."""
+    lists = ([plain(value) for value in np.asarray(column).tolist()] for column in columns.values())
+    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
+
+
+def plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def fit_records(
+    analysis: Analysis, tests: Sequence[Test], derived: Sequence[Quantities]
+) -> list[dict[str, Any]]:
+    rows = records(fit_columns(analysis))
+    for key, tables in (("parameters", [analysis.parameters]), ("derived", derived)):
+        names, columns = estimate_columns(tables)
+        entries = iter(records(columns))
+        for row in rows:
+            row[key] = {name: next(entries) for name in names}
+    results = [records(verdict_columns(test)) for test in tests]
+    for i, row in enumerate(rows):
+        row["tests"] = [
+            {"hypothesis": test.hypothesis, **own[i]} for test, own in zip(tests, results, strict=True)
+        ]
+    return rows

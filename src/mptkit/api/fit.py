@@ -1,0 +1,237 @@
+"""The result of `fit`, and of its tests."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mptkit.api.columns import estimate_columns, fit_columns, fit_records, records, verdict_columns
+from mptkit.api.result import Displayed, Fitted, frame, named_index
+from mptkit.data.groups import Pooled
+from mptkit.errors import InputError
+from mptkit.likelihood import analysis as likelihood
+from mptkit.likelihood.estimates import covariance
+from mptkit.likelihood.goodness import residuals
+from mptkit.model.model import Texts, as_texts
+from mptkit.present.document import Block, to_text
+from mptkit.present.fit import fit_display, hypothesis_display, warnings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class _Tested(Displayed):
+    """The members that a test of the fit and a test of a hypothesis share."""
+
+    @property
+    def _test(self) -> likelihood.Test:
+        raise NotImplementedError
+
+    @property
+    def statistic(self) -> float:
+        """What p refers to: G² or ΔG², or their counterpart under another objective."""
+        return float(self._test.statistic[0])
+
+    @property
+    def df(self) -> int:
+        """Degrees of freedom, from the rank of the model on the trees that have data."""
+        return int(self._test.df[0])
+
+    @property
+    def df_nominal(self) -> int:
+        """Degrees of freedom from counting categories and parameters, as other programs do."""
+        return int(self._test.df_nominal[0])
+
+    @property
+    def p(self) -> float:
+        """From χ² where that holds, and else from a parametric bootstrap."""
+        return float(self._test.sum.p[0])
+
+    @property
+    def p_method(self) -> str:
+        """One of "chi2", "bootstrap", and "exact" for a hypothesis that rules out observed responses."""
+        return self._test.sum.methods[0]
+
+    @property
+    def p_chi2(self) -> float:
+        """The p from χ², whether it holds or not. NaN without degrees of freedom."""
+        return float(self._test.sum.p_chi2[0])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Test(_Tested):
+    """A test of restrictions against the model without them. The restrictions are the null."""
+
+    _record: likelihood.Test
+
+    @property
+    def _test(self) -> likelihood.Test:
+        return self._record
+
+    @property
+    def hypothesis(self) -> str:
+        return self._record.hypothesis
+
+    @property
+    def delta_g2(self) -> float:
+        return float(self._record.delta_g2[0])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"hypothesis": self.hypothesis, **records(verdict_columns(self._record))[0]}
+
+    def _display(self) -> list[Block]:
+        return hypothesis_display(self._record)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Fitted, _Tested):
+    """One fit, pooled over rows or joint over groups. Intervals and p-values are computed on first use."""
+
+    _pooled: Pooled
+
+    @property
+    def _test(self) -> likelihood.Test:
+        return self._analysis.fit_test
+
+    @property
+    def estimates(self) -> "pd.DataFrame":
+        """Every parameter's estimate, se, lower and upper profile limit, and flag.
+
+        The flag is empty, or one of: fixed, boundary, tied, not determined, not identified.
+        """
+        names, columns = estimate_columns([self._analysis.parameters])
+        return frame(columns, named_index(names, "parameter"))
+
+    @property
+    def covariance(self) -> "pd.DataFrame":
+        """Of the parameters that are not fixed, from the observed information. NaN where the se is."""
+        estimates = self._analysis.parameters.estimates
+        varying = np.flatnonzero(~estimates.fixed)
+        names = named_index([self.model.parameters[k] for k in varying], "parameter")
+        return frame(
+            covariance(self._analysis.solution, estimates, 0)[np.ix_(varying, varying)], names, columns=names
+        )
+
+    @property
+    def categories(self) -> "pd.DataFrame":
+        """Every category's tree, observed and expected count, probability and Pearson residual."""
+        solution = self._analysis.solution
+        columns = {
+            "tree": np.array(self.model.trees, object)[solution.plan.tree_of],
+            "observed": solution.counts[0],
+            "expected": solution.expected[0],
+            "probability": np.where(solution.totals[0] > 0, solution.probabilities[0], np.nan),
+            "residual": residuals(solution)[0],
+        }
+        return frame(columns, named_index(self.model.categories, "category"))
+
+    @property
+    def expected(self) -> "pd.Series[float]":
+        return self.categories["expected"]
+
+    @property
+    def residuals(self) -> "pd.Series[float]":
+        """Pearson's: (observed − expected) / √expected."""
+        return self.categories["residual"]
+
+    @property
+    def groups(self) -> "pd.DataFrame":
+        """The fit of each group on its own. It exists where the groups have no parameter in common."""
+        if self._apart is None:
+            raise InputError("a group has a fit of its own only in a fit `by` groups that share no parameter")
+        rows = [{name: column[0] for name, column in fit_columns(own).items()} for own in self._apart]
+        labels = frame([group.labels for group in self._pooled.groups], None, columns=self._pooled.factors)
+        return frame(rows, labels.set_index(list(self._pooled.factors)).index)
+
+    @property
+    def g2(self) -> float:
+        return float(self._analysis.g2[0])
+
+    @property
+    def x2(self) -> float:
+        """Pearson's X²."""
+        return float(self._analysis.goodness.x2[0])
+
+    @property
+    def log_likelihood(self) -> float:
+        """Σ n·log p, without the multinomial coefficient."""
+        return float(self._analysis.goodness.log_likelihood[0])
+
+    @property
+    def aic(self) -> float:
+        """−2ℓ + 2S, as in multiTree."""
+        return float(self._analysis.goodness.aic[0])
+
+    @property
+    def bic(self) -> float:
+        """−2ℓ + S·ln N, as in multiTree."""
+        return float(self._analysis.goodness.bic[0])
+
+    @property
+    def aic_g2(self) -> float:
+        """G² + 2S, which MPTinR calls AIC."""
+        return float(self._analysis.goodness.aic_g2[0])
+
+    @property
+    def bic_g2(self) -> float:
+        """G² + S·ln N, which MPTinR calls BIC."""
+        return float(self._analysis.goodness.bic_g2[0])
+
+    @property
+    def n(self) -> float:
+        return float(self._analysis.goodness.n[0])
+
+    @property
+    def rank(self) -> int:
+        """How many parameters the trees with data can identify. This is the S of AIC and BIC."""
+        return int(self._analysis.dimensions.rank[0])
+
+    @property
+    def converged(self) -> bool:
+        """Whether the optimiser came to rest, at a value that enough starts confirmed."""
+        return bool(self._analysis.solution.confirmed[0])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the estimates. The display begins with these."""
+        return warnings(self._analysis)
+
+    def test(self, *restrictions: Texts) -> Test:
+        """Test restrictions, such as "P[PMI] = P[CMI]" or "a < b", all together by ΔG²."""
+        return Test(self._analysis.test([text for group in restrictions for text in as_texts(group)]))
+
+    def derive(self, *expressions: str) -> "pd.DataFrame":
+        """Estimate functions of the parameters, such as "P[PMI] - P[CMI]", in a table like `estimates`."""
+        names, columns = estimate_columns(self._extras((), expressions)[1])
+        return frame(columns, named_index(names, "quantity"))
+
+    def summary(self, *, tests: Texts = (), derive: Texts = ()) -> str:
+        """The printed result, with a test of each text in `tests` and the quantities in `derive`."""
+        return to_text(self._display(tests, derive))
+
+    def to_dict(self, *, tests: Texts = (), derive: Texts = ()) -> dict[str, Any]:
+        """What `mptkit fit --json` prints."""
+        groups = [
+            {
+                "group": dict(zip(self._pooled.factors, group.labels, strict=True)),
+                **records(fit_columns(own))[0],
+            }
+            for group, own in zip(self._pooled.groups, self._apart or [], strict=False)
+        ]
+        result = fit_records(self._analysis, *self._extras(tests, derive))[0]
+        return {
+            **result,
+            "groups": groups,
+            "pooled_rows": len(self.data),
+            "warnings": self.warnings,
+            **self._provenance(),
+        }
+
+    @cached_property
+    def _apart(self) -> list[likelihood.Analysis] | None:
+        groups = self._pooled.groups
+        return self._analysis.apart([group.trees for group in groups]) if groups else None
+
+    def _display(self, tests: Texts = (), derive: Texts = ()) -> list[Block]:
+        return fit_display(self._analysis, self.data, self._pooled, self._apart, *self._extras(tests, derive))

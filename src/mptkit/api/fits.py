@@ -1,0 +1,177 @@
+"""The result of `fit_each`, and of its tests."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mptkit.api.columns import estimate_columns, fit_columns, fit_records, plain, records, verdict_columns
+from mptkit.api.result import Displayed, Fitted, frame, named_index
+from mptkit.data.counts import Counts
+from mptkit.likelihood import analysis as likelihood
+from mptkit.likelihood.goodness import residuals
+from mptkit.model.model import Texts, as_texts
+from mptkit.present.document import Block, to_text
+from mptkit.present.rows import row_tests_display, rows_display, warnings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_SHOWN = 60
+
+
+class _RowsTested(Displayed):
+    """The members that tests of the fits and tests of a hypothesis share. Each is indexed by id."""
+
+    data: Counts
+
+    @property
+    def _test(self) -> likelihood.Test:
+        raise NotImplementedError
+
+    @property
+    def df(self) -> "pd.Series[int]":
+        return self._series("df", self._test.df)
+
+    @property
+    def p(self) -> "pd.Series[float]":
+        return self._series("p", self._test.rows.p)
+
+    @property
+    def p_method(self) -> "pd.Series[str]":
+        return self._series("p_method", self._test.rows.methods)
+
+    @property
+    def sum(self) -> dict[str, Any]:
+        """The statistic and df summed over rows, with a p from summed bootstrap replicates."""
+        return records(verdict_columns(self._test, summed=True))[0]
+
+    @property
+    def _index(self) -> "pd.Index[Any]":
+        return named_index(self.data.ids, self.data.id_name)
+
+    def _series(self, name: str, values: Any) -> "pd.Series[Any]":
+        import pandas as pd
+
+        return pd.Series(values, self._index, name=name, copy=True)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tests(_RowsTested):
+    """A test of the same restrictions in each row."""
+
+    _record: likelihood.Test
+    data: Counts
+
+    @property
+    def _test(self) -> likelihood.Test:
+        return self._record
+
+    @property
+    def hypothesis(self) -> str:
+        return self._record.hypothesis
+
+    @property
+    def delta_g2(self) -> "pd.Series[float]":
+        return self._series("delta_g2", self._record.delta_g2)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        return frame(verdict_columns(self._record), self._index)
+
+    def _display(self) -> list[Block]:
+        return row_tests_display(self._record)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fits(Fitted, _RowsTested):
+    """A fit to each row, in the data's order. Intervals and p-values are computed on first use."""
+
+    @property
+    def _test(self) -> likelihood.Test:
+        return self._analysis.fit_test
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def g2(self) -> "pd.Series[float]":
+        return self._series("g2", self._analysis.g2)
+
+    @property
+    def log_likelihood(self) -> "pd.Series[float]":
+        return self._series("log_likelihood", self._analysis.goodness.log_likelihood)
+
+    @property
+    def aic(self) -> "pd.Series[float]":
+        return self._series("aic", self._analysis.goodness.aic)
+
+    @property
+    def bic(self) -> "pd.Series[float]":
+        return self._series("bic", self._analysis.goodness.bic)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """Every statistic of a `Fit`, for each row."""
+        return frame(fit_columns(self._analysis), self._index)
+
+    @property
+    def parameters(self) -> "pd.DataFrame":
+        """The estimates alone, a column for each parameter. NaN where a row does not determine one."""
+        return frame(
+            self._analysis.parameters.estimates.value, self._index, columns=self.model.parameters, copy=True
+        )
+
+    @property
+    def estimates(self) -> "pd.DataFrame":
+        """As `Fit.estimates`, indexed by id and parameter."""
+        return self._long([self._analysis.parameters], "parameter")
+
+    @property
+    def expected(self) -> "pd.DataFrame":
+        return frame(self._analysis.solution.expected, self._index, columns=self.model.categories, copy=True)
+
+    @property
+    def residuals(self) -> "pd.DataFrame":
+        """Pearson's: (observed − expected) / √expected."""
+        return frame(residuals(self._analysis.solution), self._index, columns=self.model.categories)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before trusting the estimates. The display begins with these."""
+        return warnings(self._analysis, self.data)
+
+    def test(self, *restrictions: Texts) -> Tests:
+        """Test restrictions, all together, in each row and summed over rows."""
+        return Tests(
+            self._analysis.test([text for group in restrictions for text in as_texts(group)]), self.data
+        )
+
+    def derive(self, *expressions: str) -> "pd.DataFrame":
+        """Estimate functions of the parameters in each row, in a table like `estimates`."""
+        return self._long(self._extras((), expressions)[1], "quantity")
+
+    def summary(self, *, tests: Texts = (), derive: Texts = ()) -> str:
+        """As `Fit.summary`, with a line for every row."""
+        return to_text(rows_display(self._analysis, self.data, *self._extras(tests, derive), None))
+
+    def to_dict(self, *, tests: Texts = (), derive: Texts = ()) -> dict[str, Any]:
+        """What `mptkit fit --each --json` prints."""
+        tested, derived = self._extras(tests, derive)
+        pairs = zip(self.data.ids, fit_records(self._analysis, tested, derived), strict=True)
+        fit = self._analysis.goodness
+        total = {
+            **self.sum,
+            **{name: plain(getattr(fit, name).sum()) for name in ("n", "log_likelihood", "aic", "bic")},
+            "tests": [{"hypothesis": test.hypothesis, **Tests(test, self.data).sum} for test in tested],
+        }
+        rows = [{"id": plain(label), **row} for label, row in pairs]
+        return {"rows": rows, "sum": total, "warnings": self.warnings, **self._provenance()}
+
+    def _long(self, tables: list[likelihood.Quantities], kind: str) -> "pd.DataFrame":
+        names, columns = estimate_columns(tables)
+        table = frame(columns, self._index.repeat(len(names)))
+        return table.set_index(named_index(np.tile(np.array(names, object), len(self)), kind), append=True)
+
+    def _display(self) -> list[Block]:
+        return rows_display(self._analysis, self.data, (), (), _ROWS_SHOWN)

@@ -1,0 +1,93 @@
+"""The functions that fit and check models."""
+
+from numbers import Integral, Real
+from typing import Any
+
+from mptkit.api.check import Check
+from mptkit.api.fit import Fit
+from mptkit.api.fits import Fits
+from mptkit.api.inputs import ModelLike, as_model, read_data
+from mptkit.data.groups import pool
+from mptkit.engine.search import Options
+from mptkit.engine.threads import cores
+from mptkit.errors import InputError
+from mptkit.likelihood.admissibility import require_finite
+from mptkit.likelihood.analysis import Analysis, Settings
+from mptkit.likelihood.objectives import choose_objective
+from mptkit.likelihood.structure import examine
+from mptkit.model.model import Texts, as_texts
+
+DEFAULT_SEED = 0
+
+
+def fit(
+    model: ModelLike,
+    data: Any,
+    *,
+    by: Texts | None = None,
+    shared: Texts = (),
+    objective: str | float = "likelihood",
+    level: float = 0.95,
+    draws: int | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+) -> Fit:
+    """Fit a model to counts pooled over rows, or jointly to groups of rows.
+
+    Args:
+        model: A `Model`, a model file, or a name from the catalogue.
+        data: A CSV file, any dataframe, a `{category: count}` mapping, or the result of `read_data`.
+        by: Columns whose values form groups. Each group gets its own parameters, such as `P[young]`.
+        shared: Parameters that all groups have in common.
+        objective: "likelihood", "least-squares", "pearson", "cressie-read", or Cressie and Read's λ.
+        level: The coverage of intervals.
+        draws: The number of draws for each simulated p-value. By default they stop when p is clear.
+        seed: For starting points and simulations. Without one, a fixed default applies.
+        jobs: The number of threads; by default one for each core. It never changes a result.
+    """
+    settings = _settings(objective, level, draws, seed, jobs)
+    model = as_model(model)
+    counts = read_data(data, model)
+    if not counts.values.any():
+        raise InputError(f"every count in {counts.others.name} is 0")
+    pooled = pool(model, counts, as_texts(() if by is None else by), as_texts(shared))
+    analysis = Analysis(pooled.model, pooled.counts, settings)
+    require_finite(analysis.solution, lambda _: f"{counts.others.source}: " if counts.others.source else "")
+    return Fit(analysis, counts, pooled)
+
+
+def fit_each(
+    model: ModelLike,
+    data: Any,
+    *,
+    objective: str | float = "likelihood",
+    level: float = 0.95,
+    draws: int | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+) -> Fits:
+    """Fit a model to each row of the data apart. The arguments are those of `fit`."""
+    settings = _settings(objective, level, draws, seed, jobs)
+    model = as_model(model)
+    counts = read_data(data, model)
+    analysis = Analysis(model, counts.values, settings)
+    require_finite(analysis.solution, lambda row: f"{counts.others.place(row)}: ")
+    return Fits(analysis, counts)
+
+
+def check(model: ModelLike) -> Check:
+    """Find a model's rank and degrees of freedom, and the parameters that are not identified."""
+    model = as_model(model)
+    return Check(model, examine(model))
+
+
+def _settings(
+    objective: str | float, level: float, draws: int | None, seed: int | None, jobs: int | None
+) -> Settings:
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
+    for name, value, least in (("draws", draws, 1), ("seed", seed, 0), ("jobs", jobs, 1)):
+        if value is not None and not (isinstance(value, Integral) and value >= least):
+            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    options = Options(DEFAULT_SEED if seed is None else int(seed), min(int(jobs or cores()), 4 * cores()))
+    return Settings(choose_objective(objective), float(level), draws and int(draws), options)

@@ -1,0 +1,50 @@
+"""Running a command as a process: its streams, its notes and its exit status."""
+
+import codecs
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import CycloptsError
+
+from mptkit.cli.commands import app
+from mptkit.errors import InputError
+
+_SPELLED = {"Δ": "Delta ", "χ": "chi", "²": "^2"}
+
+
+def main() -> None:
+    codecs.register_error("mptkit-spell", _spell)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="mptkit-spell")
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Results go to standard output, and progress and notes to standard error. Returns the exit status."""
+    log, handler = logging.getLogger("mptkit"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except (InputError, CycloptsError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has left, as `head` does; keep Python from flushing to it at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    finally:
+        log.removeHandler(handler)
+    return 0
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    """For a console or pipe whose encoding lacks a letter."""
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_SPELLED.get(letter, "?") for letter in error.object[error.start : error.end]), error.end

@@ -1,0 +1,75 @@
+"""Finding the column for each of a model's categories, by name and never by position."""
+
+from collections.abc import Collection, Iterator
+from itertools import permutations
+
+from mptkit.data.table import Table
+from mptkit.errors import InputError, listing
+from mptkit.model.names import join_name
+from mptkit.model.specification import Category, Specification, Tree
+
+_SEPARATORS = "_.- "
+
+
+def spellings(tree: Tree, category: Category, in_rows: Collection[str] = ()) -> Iterator[str]:
+    """The headers that may stand for a category, likeliest first. Factors `in_rows` are left out of them."""
+    stems = dict.fromkeys([category.base, f"{tree.base}.{category.label}", f"{tree.base}_{category.label}"])
+    labels = [label for factor, label in tree.levels if factor not in in_rows]
+    yield from (join_name(stem, labels) for stem in stems)
+    for order in permutations(labels) if 0 < len(labels) <= 3 else [labels] if labels else []:
+        for stem in stems:
+            for position in range(len(order) + 1):
+                yield from (sign.join([*order[:position], stem, *order[position:]]) for sign in _SEPARATORS)
+
+
+def header_words(spec: Specification) -> set[str]:
+    """Cells by which a header row can be recognised, in lower case."""
+    pairs = [(tree, category) for tree in spec.trees for category in tree.categories]
+    return {
+        word.casefold() for pair in pairs for known in ((), spec.factors) for word in spellings(*pair, known)
+    }
+
+
+def match_columns(spec: Specification, table: Table) -> tuple[list[int], dict[str, int]]:
+    """The column of each category, and of each factor whose levels stand in the rows."""
+    conditions = {factor: table.column(factor) for factor in spec.factors if table.find(factor)}
+    attempts = [(_candidates(spec, table, own), own) for own in ([{}, conditions] if conditions else [{}])]
+    candidates, conditions = min(attempts, key=lambda attempt: attempt[0].count([]))
+    missing = [name for name, found in zip(spec.categories, candidates, strict=True) if not found]
+    if missing:
+        taken = {column for found in candidates for column in found}
+        others = [f"'{name}'" for i, name in enumerate(table.header) if name and i not in taken]
+        hint = "" if spec.labelled else "; give the model's categories their names (`categories`)"
+        raise InputError(
+            f"{table.name} has no column for the categor{'y' if len(missing) == 1 else 'ies'} "
+            f"{listing(missing, 6)}; the unmatched columns are {listing(others, 8)}{hint}"
+        )
+    columns = [found[0] for found in candidates]
+    owners: dict[tuple[object, ...], str] = {}
+    levels = [tree.levels for tree in spec.trees for _ in tree.categories]
+    for name, found, own in zip(spec.categories, candidates, levels, strict=True):
+        spare = [column for column in found[1:] if column not in columns]
+        if spare:
+            both = listing(f"'{table.header[column]}'" for column in [found[0], *spare])
+            raise InputError(f"{table.name} has more than one column for the category {name}: {both}")
+        first = owners.setdefault((found[0], *(level for level in own if level[0] in conditions)), name)
+        if first != name:
+            raise InputError(f"in {table.name}, column '{table.header[found[0]]}' could be {first} or {name}")
+    return columns, conditions
+
+
+def _candidates(spec: Specification, table: Table, in_rows: Collection[str]) -> list[list[int]]:
+    """For each category, the columns that match it exactly or, if none does, in another letter case."""
+    exact: dict[str, list[int]] = {}
+    folded: dict[str, list[int]] = {}
+    for column, name in enumerate(table.header):
+        exact.setdefault(name, []).append(column)
+        folded.setdefault(name.casefold(), []).append(column)
+    result = []
+    for tree in spec.trees:
+        for category in tree.categories:
+            words = list(spellings(tree, category, in_rows))
+            found = [column for word in words for column in exact.get(word, ())]
+            found = found or [column for word in words for column in folded.get(word.casefold(), ())]
+            result.append(list(dict.fromkeys(found)))
+    return result

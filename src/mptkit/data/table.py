@@ -1,0 +1,94 @@
+"""A table as a file or a dataframe held it, and the reading of its cells."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mptkit.arrays import Floats
+from mptkit.errors import InputError, excerpt, unknown
+from mptkit.model.names import label_of
+
+MAX_COUNT = 1e10  # beyond it, rounding would reach the second decimal of G²
+
+_NOTHING = ("", "nan", "None", "<NA>", "NaT")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})")
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    columns: Sequence[Sequence[Any]]
+    source: str = ""  # a file's name
+    lines: Sequence[int] | None = None  # of the file, for each row
+    index: Sequence[Any] | None = None  # a dataframe's own row labels
+    delimiter: str = ","
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @property
+    def name(self) -> str:
+        return self.source or "the data"
+
+    def place(self, row: int) -> str:
+        if self.lines is not None:
+            return f"{self.source}, line {self.lines[row]} (row {row + 1})"
+        return f"row {row + 1} of the data"
+
+    def find(self, name: str) -> list[int]:
+        """The columns of that name or, if there is none, of that name in another letter case."""
+        exact = [i for i, own in enumerate(self.header) if own == name]
+        return exact or [i for i, own in enumerate(self.header) if own.casefold() == name.casefold()]
+
+    def column(self, name: str) -> int:
+        found = self.find(name)
+        if not found:
+            raise InputError(f"in {self.name}, {unknown('column', name, filter(None, self.header))}")
+        if len(found) > 1:
+            raise InputError(f"{self.name} has {len(found)} columns called '{name}'")
+        return found[0]
+
+    def labels(self, column: int) -> list[str]:
+        """A column as the labels of groups or conditions."""
+        labels = [label_of(cell).strip() for cell in self.columns[column]]
+        for row, (label, cell) in enumerate(zip(labels, self.columns[column], strict=True)):
+            if not label or (label in _NOTHING and not isinstance(cell, str)):
+                raise self.fault(row, column, "the cell is empty")
+        return labels
+
+    def counts(self, column: int) -> Floats:
+        """A column as counts, with NaN for an empty cell."""
+        cells = self.columns[column]
+        try:
+            values = np.array(cells, float)
+            plain = values.ndim == 1 and (self.delimiter != ";" or "." not in "".join(cells))
+        except (TypeError, ValueError):
+            plain = False
+        if not plain:
+            values = np.array([self._number(row, column) for row in range(len(cells))])
+        wrong = (values < 0) | (values > MAX_COUNT)
+        if wrong.any():
+            row = int(wrong.argmax())
+            reason = "negative" if values[row] < 0 else f"above the limit of {MAX_COUNT:.0e}"
+            raise self.fault(row, column, f"the count {values[row]:g} is {reason}")
+        return values
+
+    def fault(self, row: int, column: int, reason: str) -> InputError:
+        return InputError(f"{self.place(row)}, column '{self.header[column]}': {reason}")
+
+    def _number(self, row: int, column: int) -> float:
+        text = str(self.columns[column][row]).strip()
+        if text in _NOTHING:
+            return np.nan
+        thousands = _THOUSANDS.fullmatch(text)
+        if thousands and ("," in text or self.delimiter == ";"):
+            raise self.fault(
+                row, column, f"'{text}' may have decimals or thousands; write counts without separators"
+            )
+        try:
+            return float(text if self.delimiter == "," else text.replace(",", "."))
+        except ValueError:
+            raise self.fault(row, column, f"{excerpt(text)} is not a count") from None

@@ -1,0 +1,1 @@
+"""Expression graphs, tapes, the lane interpreter and the optimiser. Arrays in, arrays out."""

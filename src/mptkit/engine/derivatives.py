@@ -1,0 +1,147 @@
+"""Exact derivatives, as more nodes of the same graph. A structural zero gets no node."""
+
+import math
+from collections.abc import Sequence
+
+from mptkit.engine import graph as op
+from mptkit.engine.graph import ONE, ZERO, Graph
+
+Sparse = dict[int, int]  # position of a variable -> node
+
+
+class Derivatives:
+    """Differentiates the nodes up to `last` with respect to `variables`."""
+
+    def __init__(self, graph: Graph, variables: Sequence[int], last: int) -> None:
+        self._graph = graph
+        self._variables = variables
+        self._gradients: dict[int, Sparse] = {node: {i: ONE} for i, node in enumerate(variables)}
+        self._slopes: dict[int, list[tuple[int, int]]] = {node: [] for node in variables}
+        varying = self._slopes
+        for node, (operation, a, b, c) in enumerate(graph.nodes[: last + 1]):
+            if a in varying or b in varying or c in varying:
+                varying[node] = [pair for pair in self._first(node, operation, a, b, c) if pair[0] in varying]
+
+    def gradient(self, node: int) -> Sparse:
+        """The first derivatives of one node, in forward mode."""
+        known, muladd = self._gradients, self._graph.muladd
+        if node not in self._slopes:
+            return {}
+        pending = [node]
+        while node not in known:
+            slopes = self._slopes[pending[-1]]
+            missing = [operand for operand, _ in slopes if operand not in known]
+            if missing:
+                pending += missing
+                continue
+            result: Sparse = {}
+            for operand, slope in slopes:
+                for i, inner in known[operand].items():
+                    result[i] = muladd(slope, inner, result.get(i, ZERO))
+            known[pending.pop()] = result
+        return known[node]
+
+    def expansion(self, root: int) -> tuple[list[int], dict[tuple[int, int], int]]:
+        """The gradient of `root`, and the entries (i, j) of its Hessian with i ≥ j.
+
+        A reverse sweep gives each node's adjoint, ∂root/∂node. The Hessian is then the sum, over the
+        nodes that are not linear, of adjoint · ∂²node/∂u∂v · ∇u ∇vᵀ, with u and v among its operands.
+        """
+        graph = self._graph
+        adjoints = {root: ONE}
+        hessian: dict[tuple[int, int], int] = {}
+        for node in reversed(self._slopes):
+            adjoint = adjoints.get(node, ZERO)
+            if adjoint == ZERO:
+                continue
+            for operand, slope in self._slopes[node]:
+                adjoints[operand] = graph.muladd(adjoint, slope, adjoints.get(operand, ZERO))
+            for u, v, curvature in self._second(node):
+                if u in self._slopes and v in self._slopes:
+                    self._add_outer_product(hessian, graph.mul(adjoint, curvature), u, v)
+        return [adjoints.get(node, ZERO) for node in self._variables], hessian
+
+    def _add_outer_product(self, hessian: dict[tuple[int, int], int], weight: int, u: int, v: int) -> None:
+        """Add weight·∇u∇uᵀ if u is v, else weight·(∇u∇vᵀ + ∇v∇uᵀ)."""
+        graph, muladd = self._graph, self._graph.muladd
+        left, right = sorted((self.gradient(u), self.gradient(v)), key=len)
+        for i, first in left.items():
+            scaled = graph.mul(weight, first)
+            for j, second in right.items():
+                if j < i or (j == i and u == v):
+                    hessian[i, j] = muladd(scaled, second, hessian.get((i, j), ZERO))
+                elif u != v:
+                    factor = graph.add(scaled, scaled) if i == j else scaled
+                    hessian[j, i] = muladd(factor, second, hessian.get((j, i), ZERO))
+
+    def _first(self, node: int, operation: int, a: int, b: int, c: int) -> list[tuple[int, int]]:
+        """Each operand, with the node's derivative with respect to it."""
+        g = self._graph
+        match operation:
+            case op.MUL | op.MULADD:
+                return [(a, b), (b, a), (c, ONE)]
+            case op.ADD:
+                return [(a, ONE), (b, ONE)]
+            case op.SUB:
+                return [(a, ONE), (b, g.constant(-1.0))]
+            case op.GUARD:
+                return [(b, ONE)]
+            case op.LOG:
+                return [(a, g.div(ONE, a))]
+            case op.DIV:
+                return [(a, g.div(ONE, b)), (b, g.negative(g.mul(node, g.div(ONE, b))))]
+            case op.RAMP:
+                return [(a, g.apply(op.STEP, a))]
+            case op.SQRT:
+                return [(a, g.div(g.constant(0.5), node))]
+            case op.EXP:
+                return [(a, node)]
+            case op.PNORM:
+                return [(a, self._normal_density(a))]
+            case op.POW:
+                return [(a, g.mul(b, g.power(a, g.sub(b, ONE)))), (b, g.mul(node, self._log_base(node, a)))]
+        return []
+
+    def _second(self, node: int) -> list[tuple[int, int, int]]:
+        """Each pair of operands in which the node is not linear, with its second derivative."""
+        g = self._graph
+        operation, a, b, _ = g.nodes[node]
+        match operation:
+            case op.MUL | op.MULADD:
+                return self._mixed(a, b, ONE)
+            case op.LOG:
+                return [(a, a, g.negative(self._inverse_square(a)))]
+            case op.DIV:
+                square = self._inverse_square(b)
+                return [*self._mixed(a, b, g.negative(square)), (b, b, g.mul(g.add(node, node), square))]
+            case op.SQRT:
+                return [(a, a, g.div(g.constant(-0.25), g.mul(node, a)))]
+            case op.EXP:
+                return [(a, a, node)]
+            case op.PNORM:
+                return [(a, a, g.negative(g.mul(a, self._normal_density(a))))]
+            case op.POW:
+                less, log = g.sub(b, ONE), self._log_base(node, a)
+                return [
+                    (a, a, g.mul(g.mul(b, less), g.power(a, g.sub(less, ONE)))),
+                    *self._mixed(a, b, g.mul(g.power(a, less), g.muladd(b, log, ONE))),
+                    (b, b, g.mul(node, g.mul(log, log))),
+                ]
+        return []
+
+    def _mixed(self, a: int, b: int, curvature: int) -> list[tuple[int, int, int]]:
+        """A mixed derivative, which counts twice where both operands are one node."""
+        return [(a, b, self._graph.add(curvature, curvature) if a == b else curvature)]
+
+    def _inverse_square(self, a: int) -> int:
+        inverse = self._graph.div(ONE, a)
+        return self._graph.mul(inverse, inverse)
+
+    def _log_base(self, power: int, base: int) -> int:
+        """log(base), taken as 0 where the power is 0: that is the limit of their product."""
+        return self._graph.apply(op.LOG, self._graph.guard(power, base))
+
+    def _normal_density(self, a: int) -> int:
+        g = self._graph
+        log_scale = g.constant(-0.5 * math.log(2 * math.pi))
+        return g.apply(op.EXP, g.muladd(g.mul(a, a), g.constant(-0.5), log_scale))

@@ -1,0 +1,123 @@
+"""The search for the best of several optima, with as many starts as each row turns out to need."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mptkit.arrays import Bools, Floats, Ints
+from mptkit.engine import blocks
+from mptkit.engine.newton import ROUNDING
+from mptkit.engine.problem import FINE, ROUGH, Found, Problem
+
+FEWEST_STARTS = 16  # for a row on which all starts agree
+SEVERAL_OPTIMA = 64  # for a row on which they do not
+MOST_STARTS = 2048
+ENOUGH_HITS = 5  # how often the best value must be met
+
+_SAME = 1e-4  # values this close are one optimum, as far as the search cares
+_NUMBERS_AT_ONCE = 2**21
+
+
+class Options(NamedTuple):
+    seed: int
+    threads: int
+
+
+class Outcome(NamedTuple):
+    best: Found
+    starts: Ints
+    confirmed: Bools  # whether the best value was met often enough
+
+
+def chunks(rows: int, numbers_per_row: int) -> Iterator[slice]:
+    """Slices of rows that are small enough to work on at once, so that memory stays bounded."""
+    step = max(1, _NUMBERS_AT_ONCE // max(1, numbers_per_row))
+    return (slice(first, first + step) for first in range(0, rows, step))
+
+
+def first_starts(rows: int) -> int:
+    """Few rows leave the lanes idle, so more starts cost them next to nothing."""
+    return min(max(2048 // rows, FEWEST_STARTS), 2 * SEVERAL_OPTIMA)
+
+
+def search(
+    problem: Problem, data: Floats, first: int, options: Options, warm: Floats | None = None
+) -> Outcome:
+    """The best optimum of each row, from `first` starts or more, and from the row's `warm` point."""
+    rows = np.arange(len(data))
+    best, hits = _round(problem, data, problem.starts(first, options.seed, 0), options)
+    starts, used = np.full(len(data), first), first
+    if warm is not None:
+        extra = problem.descend(data, warm[:, None], ROUGH, options.threads).best()
+        _merge(best, hits, rows, extra, np.zeros_like(hits))
+    rows = rows[hits < first]
+    if problem.blocks is not None:  # random starts would need to be right in every block at once
+        if len(rows):
+            best.improve(rows, blocks.refine(problem, data[rows], best.x[rows], *options))
+        return Outcome(best, starts, np.isfinite(best.value))
+    while used < MOST_STARTS:
+        rows = rows[(hits[rows] < ENOUGH_HITS) | (used < SEVERAL_OPTIMA)]
+        if not len(rows):
+            break
+        count = max(SEVERAL_OPTIMA - used, 2 * FEWEST_STARTS) if used < SEVERAL_OPTIMA else used
+        for chunk in chunks(len(rows), count * best.x.shape[1]):
+            more = _round(problem, data[rows[chunk]], problem.starts(count, options.seed, used), options)
+            _merge(best, hits, rows[chunk], *more)
+        used += count
+        starts[rows] = used
+    return Outcome(best, starts, hits >= ENOUGH_HITS)
+
+
+def challenge(problem: Problem, data: Floats, x: Floats, options: Options) -> Found:
+    """The best optimum of each row, where x is likely to be it and there are many rows to check."""
+    if problem.blocks is None:
+        return search(problem, data, FEWEST_STARTS, options, x).best
+    mixed = blocks.recombine(
+        problem, data, x, problem.starts(FEWEST_STARTS, options.seed, 0), options.threads
+    )
+    return problem.descend(data, mixed[:, None], ROUGH, options.threads).best()
+
+
+def polish(problem: Problem, data: Floats, rough: Found, options: Options) -> Found:
+    """Converge fully. A variable that ends next to a bound is put on it, if that is no worse."""
+    fine = problem.descend(data, rough.x[:, None], FINE, options.threads).best()
+    lost = np.isinf(fine.value)
+    for polished, unpolished in zip(fine, rough, strict=True):
+        polished[lost] = unpolished[lost]
+    lower, upper, _ = problem.box
+    snapped = np.where(fine.x - lower < 1e-6, lower, np.where(upper - fine.x < 1e-6, upper, fine.x))
+    rows = np.flatnonzero((snapped != fine.x).any(axis=1))
+    if len(rows):
+        limit = fine.value[rows] + 1e-9 + noise(fine.value[rows])
+        rows = rows[problem.values(data[rows], snapped[rows]) <= limit]
+        fine.x[rows] = snapped[rows]
+    return fine
+
+
+def rivals(problem: Problem, data: Floats, x: Floats, options: Options) -> Found:
+    """Other local optima of each row, fully converged, among which to look for ties and near ties."""
+    starts = problem.starts(SEVERAL_OPTIMA, options.seed, 0)[None]
+    if problem.blocks is not None:
+        swaps = blocks.variations(problem, data, x, options.seed, 0, options.threads)
+        starts = np.concatenate([np.repeat(starts, len(x), axis=0), swaps], axis=1)
+    return problem.descend(data, starts, 1e-11, options.threads)
+
+
+def noise(value: Floats) -> Floats:
+    """How far rounding alone may set two computations of a value apart."""
+    return 8 * ROUNDING * np.abs(np.nan_to_num(value, posinf=0.0))
+
+
+def _round(problem: Problem, data: Floats, starts: Floats, options: Options) -> tuple[Found, Ints]:
+    found = problem.descend(data, starts[None], ROUGH, options.threads)
+    best = found.best()
+    level = best.value + _SAME + noise(best.value)
+    return best, ((found.value <= level[:, None]) & (found.value < np.inf)).sum(axis=1)
+
+
+def _merge(best: Found, hits: Ints, rows: Ints, other: Found, other_hits: Ints) -> None:
+    old = best.value[rows]
+    level = np.minimum(old, other.value) + _SAME + noise(other.value)
+    hits[rows] = hits[rows] * (old <= level) + other_hits * (other.value <= level)
+    best.improve(rows, other)

@@ -1,0 +1,34 @@
+"""The error for bad input, and the phrases that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A model, restriction, data set or option that cannot be used. The message names the cause."""
+
+
+def listing(items: Iterable[object], most: int = 20) -> str:
+    """Join items as in a sentence: "a, b and c", or "a, b and 7 more" past `most`."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most} more"]
+    if len(words) < 2:
+        return words[0] if words else "none"
+    return f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that there is no `kind` called `name`, with the likeliest one meant and those that exist."""
+    names = list(known)
+    lowered = {candidate.lower(): candidate for candidate in names}
+    close = get_close_matches(name.lower(), lowered, n=1, cutoff=0.75)
+    hint = f" (did you mean {lowered[close[0]]}?)" if close else ""
+    choices = f"the choices are {listing(names, 40)}" if len(names) > 1 else f"there is only {listing(names)}"
+    return f"there is no {kind} '{name}'{hint}; {choices if names else 'there are none'}"
+
+
+def excerpt(text: str, most: int = 60) -> str:
+    """The text at fault, quoted, on one line and cut to a readable length."""
+    line = "".join(letter if letter.isprintable() else "?" for letter in " ".join(text.split())[: most + 1])
+    return f"'{line if len(line) <= most else line[: most - 3] + '...'}'"

@@ -1,0 +1,58 @@
+"""Data that are already in Python: dataframes, mappings and arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mptkit.data.table import Table
+from mptkit.errors import InputError
+from mptkit.model.names import label_of
+from mptkit.model.specification import Specification
+
+
+def read_mapping(data: Mapping[Any, Any]) -> Table:
+    """{category: count}, or {column: values}."""
+    columns = [[value] if np.ndim(value) == 0 else list(value) for value in data.values()]
+    if len({len(column) for column in columns}) > 1:
+        raise InputError("the columns of the data differ in length")
+    return Table([label_of(key).strip() for key in data], columns)
+
+
+def read_array(data: Any, spec: Specification) -> Table:
+    """Counts without labels, which only a model without labels can take."""
+    if spec.labelled:
+        raise InputError(
+            "the counts have no labels, and their order is never guessed; "
+            "give {category: count}, or a dataframe with a column for each category"
+        )
+    rows = np.atleast_2d(np.array(data, object))
+    if rows.ndim != 2 or rows.shape[1] != len(spec.categories):
+        raise InputError(
+            f"the model has {len(spec.categories)} categories, but the counts have shape {rows.shape}"
+        )
+    return Table(spec.categories, list(rows.T))
+
+
+def read_frame(data: Any) -> Table:
+    """Any dataframe that narwhals knows. A pandas index that has names is read as columns."""
+    import narwhals as nw
+
+    try:
+        frame = nw.from_native(data)
+    except TypeError:
+        kind = type(data).__name__
+        raise InputError(
+            f"data must be a file's path, a dataframe or {{category: count}}, not {kind}"
+        ) from None
+    except nw.exceptions.DuplicateError:
+        raise InputError("the dataframe has two columns of the same name") from None
+    eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    header: list[Any] = list(eager.columns)
+    columns: list[Any] = [series.to_numpy() for series in eager.iter_columns()]
+    index: Any = nw.maybe_get_index(eager)
+    for name in [] if index is None else index.names:
+        if name is not None and name not in header:
+            header.append(name)
+            columns.append(index.get_level_values(name).to_numpy())
+    return Table([label_of(name).strip() for name in header], columns, index=index)

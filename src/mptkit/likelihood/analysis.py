@@ -1,0 +1,174 @@
+"""A model fitted to rows of counts, with everything that follows from the fit computed on first use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from mptkit.arrays import Floats, Ints
+from mptkit.engine.search import Options
+from mptkit.errors import InputError, excerpt
+from mptkit.likelihood import profile
+from mptkit.likelihood.admissibility import require_feasible
+from mptkit.likelihood.estimates import Estimates, estimate
+from mptkit.likelihood.goodness import Goodness, g_squared, goodness
+from mptkit.likelihood.identification import Dimensions, dimensions
+from mptkit.likelihood.objectives import Objective
+from mptkit.likelihood.plan import Plan
+from mptkit.likelihood.significance import Question, Significance, for_each_row, for_the_sum, pose
+from mptkit.likelihood.solution import Solution, solve, to_statistic
+from mptkit.model.expressions import Expression, to_text
+from mptkit.model.grammar import parse_expression
+from mptkit.model.linkage import linked_trees, subset
+from mptkit.model.model import Model
+from mptkit.model.references import References
+
+
+class Settings(NamedTuple):
+    objective: Objective
+    level: float
+    draws: int | None  # for each simulated p-value; None lets them stop early
+    options: Options
+
+
+@dataclass(frozen=True)
+class Quantities:
+    """Estimates under their names."""
+
+    names: list[str]
+    estimates: Estimates
+    _solution: Solution
+    level: float
+
+    @cached_property
+    def intervals(self) -> tuple[Floats, Floats]:
+        critical = NormalDist().inv_cdf((1 + self.level) / 2) ** 2
+        lower, upper = (profile.limits(self._solution, self.estimates, critical, side) for side in (-1, 1))
+        return lower, upper
+
+
+@dataclass(frozen=True)
+class Test:
+    """Of a null model against a wider one, or against the saturated model. One value for each row."""
+
+    hypothesis: str
+    null: "Analysis"
+    wider: "Analysis | None"
+
+    @cached_property
+    def statistic(self) -> Floats:
+        null = self.null.solution
+        return (
+            null.statistic
+            if self.wider is None
+            else to_statistic(null.plan.objective, null.value, -self.wider.solution.value)
+        )
+
+    @cached_property
+    def delta_g2(self) -> Floats:
+        if self.null.g2 is self.null.solution.statistic:
+            return self.statistic
+        return self.null.g2 - (0 if self.wider is None else self.wider.g2)
+
+    @property
+    def df(self) -> Ints:
+        return (
+            self.null.dimensions.df
+            if self.wider is None
+            else self.wider.dimensions.rank - self.null.dimensions.rank
+        )
+
+    @property
+    def df_nominal(self) -> Ints:
+        return self.null.dimensions.df_nominal - (
+            0 if self.wider is None else self.wider.dimensions.df_nominal
+        )
+
+    @cached_property
+    def rows(self) -> Significance:
+        return for_each_row(self._question, self.null.settings.draws)
+
+    @cached_property
+    def sum(self) -> Significance:
+        return for_the_sum(self._question, self.null.settings.draws)
+
+    @cached_property
+    def _question(self) -> Question:
+        wider = None if self.wider is None else self.wider.solution
+        return pose(self.null.solution, wider, self.statistic, self.df, self.null.dimensions.possible)
+
+
+class Analysis:
+    def __init__(self, model: Model, counts: Floats, settings: Settings) -> None:
+        self.model, self.settings = model, settings
+        self.solution = solve(Plan(model, settings.objective), counts, settings.options)
+
+    @cached_property
+    def g2(self) -> Floats:
+        return g_squared(self.solution)
+
+    @cached_property
+    def dimensions(self) -> Dimensions:
+        return dimensions(self.solution.plan, self.solution.totals > 0)
+
+    @cached_property
+    def goodness(self) -> Goodness:
+        return goodness(self.solution, self.dimensions.rank)
+
+    @cached_property
+    def fit_test(self) -> Test:
+        return Test("", self, None)
+
+    @cached_property
+    def parameters(self) -> Quantities:
+        return self._quantities(self.model.parameters)
+
+    def derive(self, text: str) -> Quantities:
+        """An expression in the parameters, once for each copy that it stands for."""
+        readings = References(self.model.spec.parameters).expand([parse_expression(text)], text)
+        quantities = self._quantities([reading[0] for reading in readings])
+        return replace(quantities, names=[text.strip()]) if len(readings) == 1 else quantities
+
+    def test(self, restrictions: Sequence[str]) -> Test:
+        """Trees that the restrictions do not reach add the same to both sides, and are left out."""
+        null, spec = self.model.restrict(restrictions), self.model.spec
+        hypothesis = "; ".join(null.restrictions[len(spec.restrictions) :])
+        added = null.spec.relations[len(spec.relations) :]
+        if not added and not null.spec.waiting:
+            raise InputError(f"a test needs a restriction such as 'a = b', but got {excerpt(hypothesis)}")
+        if any(null.spec.parameters[name] != parameter for name, parameter in spec.parameters.items()):
+            raise InputError(f"{excerpt(hypothesis)} changes a parameter's range; declare that in the model")
+        require_feasible(Plan(null, self.settings.objective))
+        mentioned = {name for relation in added for name in relation.parameters()}
+        trees = linked_trees(null.spec, mentioned, self._fixed)
+        if len(trees) in (0, len(spec.trees)):
+            return Test(hypothesis, Analysis(null, self.solution.counts, self.settings), self)
+        return Test(hypothesis, self._on_trees(null, trees), self._on_trees(self.model, trees))
+
+    def apart(self, groups: Sequence[Sequence[int]]) -> "list[Analysis] | None":
+        """The fit of each group of trees, or None if a parameter or restriction links two groups."""
+        group_of = np.empty(len(self.model.trees), np.int64)
+        for number, trees in enumerate(groups):
+            group_of[list(trees)] = number
+        plan = self.solution.plan
+        spanned = (
+            set(group_of[plan.tree_of[part.categories]]) for part in plan.parts if len(part.coordinates)
+        )
+        if any(len(own) > 1 for own in spanned):
+            return None
+        return [self._on_trees(self.model, trees) for trees in groups]
+
+    @property
+    def _fixed(self) -> set[str]:
+        return {name for name, value in self.model.parametrisation.solved.items() if isinstance(value, float)}
+
+    def _on_trees(self, model: Model, trees: Sequence[int]) -> "Analysis":
+        counts = self.solution.counts[:, np.isin(self.solution.plan.tree_of, trees)]
+        return Analysis(Model(subset(model.spec, trees)), counts, self.settings)
+
+    def _quantities(self, expressions: Sequence[Expression]) -> Quantities:
+        names = [to_text(expression) for expression in expressions]
+        return Quantities(names, estimate(self.solution, expressions), self.solution, self.settings.level)

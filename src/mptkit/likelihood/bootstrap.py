@@ -1,0 +1,98 @@
+"""p-values by parametric bootstrap, with Besag and Clifford's (1991) sequential stopping."""
+
+import logging
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from mptkit.arrays import Bools, Floats, Ints
+from mptkit.engine.draws import draw_counts
+from mptkit.engine.search import chunks
+from mptkit.likelihood.solution import Solution, refit
+
+# (most draws, exceedances that end them early)
+_CAREFUL = (9999, 1000)  # for a single fit
+_QUICK = (999, 50)  # for each of many rows, for their sum, and for a large model
+_LARGE = 40  # free parameters
+
+_TIE = 2e-5  # in the objective. A replicate that ties with the data counts as an exceedance.
+_log = logging.getLogger("mptkit")
+
+
+class Experiment(NamedTuple):
+    null: Solution
+    point: Floats  # in the null's coordinates: where to simulate each row from
+    wider: Solution | None  # None for the saturated model
+
+
+def simulated_p(
+    experiment: Experiment, groups: Ints, observed: Floats, draws: int | None
+) -> tuple[Floats, Ints]:
+    """The p of each observed statistic, which is a sum over a row of `groups`, and the draws that it took.
+
+    p is exceedances / draws if they ended early, and else (exceedances + 1) / (draws + 1).
+    """
+    null = experiment.null
+    most, enough = _CAREFUL if len(null.x) == 1 and null.plan.size <= _LARGE else _QUICK
+    if draws is not None:
+        most, enough = draws, draws + 1
+    threshold = observed * null.plan.objective.scale / 2 - _TIE
+    p = np.where(
+        np.isinf(observed), 0.0, 1.0
+    )  # counts that the null rules out; a statistic that all draws reach
+    exceedances, taken = np.zeros(len(p), np.int64), np.zeros(len(p), np.int64)
+    live = np.flatnonzero((threshold > 0) & np.isfinite(observed))
+    probabilities = np.clip(null.plan.probabilities(experiment.point), 0, 1)
+    rng = np.random.default_rng([null.options.seed, groups.shape[1], 2**32 - 1])
+    done, said = 0, time.monotonic()
+    while len(live) and done < most:
+        batch = min(max(min(enough, 1000), done // 2), most - done)
+        jobs = np.repeat(live, batch)
+        exceeded = np.empty(len(jobs), bool)
+        for chunk in chunks(len(jobs), groups.shape[1] * 4 * probabilities.shape[1]):
+            exceeded[chunk] = _exceeds(
+                experiment, probabilities, groups[jobs[chunk]], threshold[jobs[chunk]], rng
+            )
+            if time.monotonic() - said > 5:
+                said = time.monotonic()
+                _log.info(
+                    "Simulating p-values: %d of at most %d draws.",
+                    done + batch * chunk.start // len(jobs),
+                    most,
+                )
+        running = exceedances[live, None] + exceeded.reshape(len(live), batch).cumsum(axis=1)
+        ended = running[:, -1] >= enough
+        exceedances[live] = running[:, -1]
+        taken[live] = done + np.where(ended, (running >= enough).argmax(axis=1) + 1, batch)
+        p[live] = np.where(ended, enough / taken[live], (exceedances[live] + 1) / (taken[live] + 1))
+        live, done = live[~ended], done + batch
+    return p, taken
+
+
+def _exceeds(
+    experiment: Experiment, probabilities: Floats, groups: Ints, threshold: Floats, rng: np.random.Generator
+) -> Bools:
+    """Draw once for each group of rows, and tell if half the statistic reaches the threshold.
+
+    A single descent can only overstate the null's misfit. So the full search is kept for the draws that
+    seem to exceed without it, and the answer is the same as if all had had it.
+    """
+    null, point, wider = experiment
+    plan, options, rows = null.plan, null.options, groups.ravel()
+    counts = draw_counts(probabilities[rows], plan.totals(null.counts[rows]), plan.trees, rng)
+    reference = -plan.objective.offset(
+        counts, plan.totals(counts)[:, plan.tree_of]
+    )  # the saturated model's value
+    value = refit(plan, counts, point[rows], options, thorough=False)
+
+    def exceeding() -> Bools:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(~((value - reference).reshape(groups.shape).sum(axis=1) < threshold))
+
+    if wider is not None:
+        open_ = np.repeat(exceeding(), groups.shape[1])
+        reference[open_] = refit(wider.plan, counts[open_], wider.x[rows[open_]], options, thorough=True)
+    open_ = np.repeat(exceeding(), groups.shape[1])
+    value[open_] = refit(plan, counts[open_], point[rows[open_]], options, thorough=True)
+    return exceeding()

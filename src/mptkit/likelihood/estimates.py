@@ -1,0 +1,112 @@
+"""Estimates of parameters or of any function of them, with standard errors and flags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mptkit.arrays import Bools, Floats
+from mptkit.engine.search import SEVERAL_OPTIMA, chunks, noise, rivals
+from mptkit.likelihood.boundaries import on_edge
+from mptkit.likelihood.curvature import shape
+from mptkit.likelihood.identification import unidentified
+from mptkit.likelihood.part import Part
+from mptkit.likelihood.solution import Solution
+from mptkit.model.expressions import Expression, enclose, evaluate, names, substitute
+from mptkit.model.specification import DOMAINS
+
+_TIE = 1e-8  # in the objective
+_APART = 1e-3  # in a quantity
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Arrays of shape (rows, quantities), unless noted."""
+
+    quantities: Sequence[Expression]
+    parts: list[Part]
+    range: Floats  # (quantities, 2): no value lies outside
+    value: Floats  # NaN where the data do not determine it
+    se: Floats
+    inflation: Floats
+    fixed: Bools  # (quantities,)
+    unidentified: Bools
+    undetermined: Bools  # identified, but not by these counts
+    boundary: Bools
+    alternative: Floats  # the value at another optimum that fits just as well, or NaN
+
+    @cached_property
+    def flags(self) -> NDArray[Any]:
+        """A word or two for each estimate that is not an ordinary one, and "" for the rest."""
+        cases = [
+            self.fixed,
+            self.unidentified,
+            self.undetermined,
+            np.isfinite(self.alternative),
+            self.boundary,
+        ]
+        words = np.array(["", "fixed", "not identified", "not determined", "tied", "boundary"], object)
+        return np.asarray(words[np.select(np.broadcast_arrays(*cases), range(1, 6), 0)])
+
+
+def estimate(solution: Solution, quantities: Sequence[Expression]) -> Estimates:
+    plan, rows = solution.plan, len(solution.x)
+    size = (rows, len(quantities))
+    named = plan.named(solution.x)
+    edge = on_edge(plan.model, named)
+    ranges = {name: DOMAINS[p.domain] for name, p in plan.model.spec.parameters.items()}
+    ranges |= plan.parametrisation.bounds
+    value, boundary, limits = np.empty(size), np.zeros(size, bool), np.empty((len(quantities), 2))
+    for k, quantity in enumerate(quantities):
+        limits[k] = enclose(quantity, ranges)
+        value[:, k] = np.clip(evaluate(quantity, named), *limits[k])
+        for name in set(names(substitute(quantity, plan.parametrisation.solved))):
+            boundary[:, k] |= edge[name]
+
+    parts = plan.parts_of(quantities)
+    se, inflation, alternative = (np.full(size, np.nan) for _ in range(3))
+    adrift, fixed = ~np.isfinite(value), np.ones(len(quantities), bool)
+    for part in parts:
+        own = part.quantities
+        fixed[own] = False
+        for chunk in chunks(
+            rows, (SEVERAL_OPTIMA + len(part.coordinates)) * (len(part.coordinates) + len(own))
+        ):
+            local = shape(solution, part, chunk)
+            other = _furthest_tie(solution, part, chunk, value[chunk, own])
+            adrift[chunk, own] |= local.adrift | (np.isfinite(other) & local.ridge[:, None])
+            se[chunk, own], inflation[chunk, own] = np.linalg.norm(local.root, axis=2), local.inflation
+            alternative[chunk, own] = other
+
+    structural = unidentified(parts, solution.totals > 0, len(quantities))
+    unknown = structural | adrift
+    value[unknown] = alternative[unknown] = se[unknown | boundary] = np.nan
+    flags = (fixed, structural, unknown & ~structural & ~fixed, boundary & ~unknown)
+    return Estimates(quantities, parts, limits, value, se, inflation, *flags, alternative)
+
+
+def covariance(solution: Solution, estimates: Estimates, row: int) -> Floats:
+    """Of the quantities in one row. It is NaN wherever a standard error is."""
+    result = np.zeros((len(estimates.quantities),) * 2)
+    for part in estimates.parts:
+        root = shape(solution, part, slice(row, row + 1)).root[0]
+        result[np.ix_(part.quantities, part.quantities)] = root @ root.T
+    missing = np.isnan(estimates.se[row])
+    result[missing] = result[:, missing] = np.nan
+    return result
+
+
+def _furthest_tie(solution: Solution, part: Part, rows: slice, value: Floats) -> Floats:
+    """Each quantity's most different value among the optima that fit as well, or NaN if none differs."""
+    data, x = solution.of_part(part, rows)
+    best = part.problem.values(data, x)
+    others = rivals(part.problem, data, x, solution.options)
+    tied = others.value <= (best + _TIE + noise(best))[:, None]
+    values = part.values(others.x)
+    with np.errstate(invalid="ignore"):
+        distance = np.where(tied[:, :, None], np.nan_to_num(np.abs(values - value[:, None])), 0)
+    furthest = np.take_along_axis(values, distance.argmax(axis=1)[:, None], axis=1)[:, 0]
+    return np.where(distance.max(axis=1) > _APART * np.maximum(np.abs(value), 1), furthest, np.nan)

@@ -1,0 +1,84 @@
+"""The best-fitting point for each row of counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mptkit.arrays import Bools, Floats, Ints
+from mptkit.engine.problem import ROUGH
+from mptkit.engine.search import FEWEST_STARTS, Options, chunks, first_starts, noise, polish, search
+from mptkit.likelihood.objectives import Objective
+from mptkit.likelihood.part import Part
+from mptkit.likelihood.plan import Plan
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Every array has a row for each row of counts."""
+
+    plan: Plan
+    options: Options
+    counts: Floats
+    totals: Floats  # for each category, the trials in its tree
+    x: Floats  # in the plan's coordinates
+    multipliers: Floats  # of the general constraints
+    value: Floats  # of the objective; infinite where the model cannot produce the counts
+    starts: Ints  # the most that any part took
+    confirmed: Bools  # converged, to a value that was met often enough
+
+    @cached_property
+    def statistic(self) -> Floats:
+        """G², or what stands for it under another objective."""
+        objective = self.plan.objective
+        return to_statistic(objective, self.value, objective.offset(self.counts, self.totals))
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return np.clip(self.plan.probabilities(self.x), 0, 1)
+
+    @cached_property
+    def expected(self) -> Floats:
+        return np.where(self.totals > 0, self.totals * self.probabilities, 0.0)
+
+    def of_part(self, part: Part, rows: slice | Ints) -> tuple[Floats, Floats]:
+        """The part's data and its best point, for some rows."""
+        return part.data(self.counts[rows], self.totals[rows]), self.x[rows][:, part.coordinates]
+
+
+def solve(plan: Plan, counts: Floats, options: Options) -> Solution:
+    rows = len(counts)
+    totals = plan.totals(counts)[:, plan.tree_of]
+    x, multipliers = np.empty((rows, plan.size)), np.empty((rows, len(plan.parametrisation.constraints)))
+    value, starts, confirmed = np.zeros(rows), np.zeros(rows, np.int64), np.ones(rows, bool)
+    first = first_starts(rows)
+    for part in plan.parts:
+        for chunk in chunks(rows, first * len(part.coordinates) + len(part.categories)):
+            data = part.data(counts[chunk], totals[chunk])
+            outcome = search(part.problem, data, first, options)
+            best = polish(part.problem, data, outcome.best, options)
+            x[chunk, part.coordinates], multipliers[chunk, part.constraints] = best.x, best.multipliers
+            value[chunk] += best.value
+            starts[chunk] = np.maximum(starts[chunk], outcome.starts)
+            confirmed[chunk] &= outcome.confirmed & best.converged
+    return Solution(plan, options, counts, totals, x, multipliers, value, starts, confirmed)
+
+
+def refit(plan: Plan, counts: Floats, warm: Floats, options: Options, *, thorough: bool) -> Floats:
+    """The least value for each row of simulated counts. Unless `thorough`, just the one nearest to `warm`."""
+    totals = plan.totals(counts)[:, plan.tree_of]
+    value = np.zeros(len(counts))
+    for part in plan.parts:
+        for chunk in chunks(len(counts), FEWEST_STARTS * len(part.coordinates) + len(part.categories)):
+            data, x = part.data(counts[chunk], totals[chunk]), warm[chunk, part.coordinates]
+            if thorough:
+                value[chunk] += search(part.problem, data, FEWEST_STARTS, options, x).best.value
+            else:
+                value[chunk] += part.problem.descend(data, x[:, None], ROUGH, options.threads).value[:, 0]
+    return value
+
+
+def to_statistic(objective: Objective, value: Floats, offset: Floats) -> Floats:
+    """The statistic for a value of the objective. What is 0 but for rounding becomes 0."""
+    half = value + offset
+    return np.where(half > 1e-11 + noise(value), 2 * half / objective.scale, 0.0)

@@ -1,0 +1,157 @@
+"""The `Model` that users hold."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from typing import Literal
+
+import numpy as np
+
+from mptkit.errors import InputError, listing, unknown
+from mptkit.model.coordinates import Parametrisation, parametrise
+from mptkit.model.copies import make_copies
+from mptkit.model.equations import read_equations
+from mptkit.model.expressions import evaluate, to_text
+from mptkit.model.names import label_of
+from mptkit.model.nested import Node, read_nested
+from mptkit.model.restrictions import restrict
+from mptkit.model.specification import Specification
+
+Texts = str | Iterable[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """A map from parameters to the probabilities of response categories, with its restrictions.
+
+    Models are immutable: `restrict` and `copies` return new ones. Make one with `mptkit.read_model`,
+    `Model.parse` or `Model.from_trees`, or take one from `mptkit.catalog`.
+    """
+
+    spec: Specification = field(hash=False)
+
+    @classmethod
+    def parse(
+        cls,
+        text: str,
+        *,
+        format: Literal["eqn", "easy"] | None = None,
+        categories: Sequence[str] | None = None,
+        source: str = "",
+    ) -> "Model":
+        """Read equations in EQN or in MPTinR's "easy" format, which is told from the text unless given.
+
+        `categories` names the lines of an easy model. `source` names the text in messages.
+        """
+        return cls(read_equations(text, format, categories, source))
+
+    @classmethod
+    def from_trees(cls, trees: Mapping[str, Node]) -> "Model":
+        """Build a model from nested forks, such as `{"old": ("d", "hit", ("g", "hit", "miss"))}`.
+
+        A node is a category's name, a fork `(probability, if so, if not)`, or a dict
+        `{probability: node}` for more than two ways.
+        """
+        return cls(read_nested(trees))
+
+    def restrict(self, *restrictions: Texts) -> "Model":
+        """Add restrictions, such as "a = b", "g = 1/3", "a = 1 - b", "a < b < .8", "new s" or "real mu"."""
+        model = Model(restrict(self.spec, [text for group in restrictions for text in as_texts(group)]))
+        _ = model.parametrisation  # a conflict is refused here, where it was made
+        return model
+
+    def copies(
+        self,
+        factors: Mapping[str, Iterable[object]] | None = None,
+        /,
+        *,
+        trees: Texts | None = None,
+        shared: Texts = (),
+        **more_factors: Iterable[object],
+    ) -> "Model":
+        """Repeat the model over the levels of factors, as in `copies(lag=[0, 15], shared=["u"])`.
+
+        The named `trees` (by default all) are copied with their parameters, except the `shared` ones.
+        A copy is named `r[15]`. Factors whose names are not identifiers can be given in a dict.
+        """
+        design = {name: _labels(name, levels) for name, levels in {**(factors or {}), **more_factors}.items()}
+        if not design:
+            raise InputError("name a factor and its levels, as in copies(age=['young', 'old'])")
+        cells = [tuple(zip(design, labels, strict=True)) for labels in product(*design.values())]
+        return Model(
+            make_copies(self.spec, cells, None if trees is None else as_texts(trees), as_texts(shared))
+        )
+
+    def probabilities(self, values: Mapping[str, float]) -> dict[str, float]:
+        """Each category's probability, given a value for every free parameter under any of its names."""
+        solved, point = self.parametrisation.solved, dict[str, float]()
+        for name, value in values.items():
+            if name not in self.spec.parameters:
+                raise InputError(unknown("parameter", name, self.spec.parameters))
+            point[same if isinstance(same := solved.get(name), str) else name] = value
+        if missing := [name for name in self.free_parameters if name not in point]:
+            raise InputError(f"no value was given for {listing(missing)}")
+        point |= {name: evaluate(expression, point) for name, expression in solved.items()}
+        if wrong := [name for name, value in values.items() if not np.isclose(point[name], value)]:
+            raise InputError(f"the value of {listing(wrong)} contradicts the restrictions")
+        terms = (category.probability for tree in self.spec.trees for category in tree.categories)
+        return {name: float(evaluate(term, point)) for name, term in zip(self.categories, terms, strict=True)}
+
+    @property
+    def trees(self) -> tuple[str, ...]:
+        return tuple(tree.name for tree in self.spec.trees)
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return self.spec.categories
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """Every parameter's name, whether it is free, fixed or tied to others."""
+        return tuple(self.spec.parameters)
+
+    @property
+    def free_parameters(self) -> tuple[str, ...]:
+        return tuple(self.parametrisation.free)
+
+    @property
+    def restrictions(self) -> tuple[str, ...]:
+        return self.spec.restrictions
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was odd about the model's text, though it could be read."""
+        return self.spec.notes
+
+    @cached_property
+    def parametrisation(self) -> Parametrisation:
+        return parametrise(self.spec)
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.trees)} trees, {len(self.categories)} categories"
+        return f"<Model: {sizes}; free parameters {listing(self.free_parameters)}>"
+
+    def __str__(self) -> str:
+        """The branches as in an EQN file, and the restrictions as comments."""
+        owned = ((tree.name, category) for tree in self.spec.trees for category in tree.categories)
+        lines = [f"{tree}\t{c.label}\t{to_text(branch)}" for tree, c in owned for branch in c.branches]
+        return "\n".join([*lines, *(f"# {text}" for text in self.restrictions)])
+
+
+def as_texts(texts: Texts) -> list[str]:
+    """One string or several, as a list."""
+    items = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | Mapping) else [texts]
+    for item in items:
+        if not isinstance(item, str):
+            raise InputError(f"expected text, such as 'a = b' or a name, but got {item!r}")
+    return [str(item) for item in items]
+
+
+def _labels(factor: str, levels: Iterable[object]) -> list[str]:
+    labels = (
+        [] if isinstance(levels, str) or not isinstance(levels, Iterable) else list(map(label_of, levels))
+    )
+    if not labels or len(set(labels)) < len(labels):
+        raise InputError(f"the factor '{factor}' needs a list of distinct levels, as in {factor}=['a', 'b']")
+    return labels

@@ -1,0 +1,46 @@
+"""Adding restrictions and declarations to a specification."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from mptkit.errors import InputError, excerpt
+from mptkit.model.grammar import Chain, Declaration, parse_statements
+from mptkit.model.references import MissingCopies, References
+from mptkit.model.specification import Parameter, Specification
+
+
+def restrict(spec: Specification, texts: Iterable[str]) -> Specification:
+    """Declarations come first, so that the order within one call does not matter."""
+    statements = [statement for text in texts for statement in parse_statements(text)]
+    declarations = [statement for statement in statements if isinstance(statement, Declaration)]
+    parameters = dict(spec.parameters)
+    for kind, declared, text in sorted(declarations, key=lambda declaration: declaration.kind != "new"):
+        for name in declared:
+            if kind != "new":
+                for match, _ in References(parameters).matches(name, text):
+                    parameters[match] = parameters[match]._replace(domain=kind)
+            elif "[" in name or any(parameter.base == name for parameter in parameters.values()):
+                raise InputError(f"in {excerpt(text)}, '{name}' must be a plain name that is not yet in use")
+            else:
+                parameters[name] = Parameter(name)
+    spec = replace(
+        spec,
+        parameters=parameters,
+        waiting=(*spec.waiting, *(statement for statement in statements if isinstance(statement, Chain))),
+        restrictions=(*spec.restrictions, *(statement.text for statement in statements)),
+    )
+    return apply_waiting(spec)
+
+
+def apply_waiting(spec: Specification, *, or_refuse: bool = False) -> Specification:
+    """Turn into relations the restrictions whose parameters all exist by now."""
+    references = References(spec.parameters)
+    relations, waiting = list(spec.relations), []
+    for chain in spec.waiting:
+        try:
+            relations += references.relations(chain)
+        except MissingCopies:
+            if or_refuse:
+                raise
+            waiting.append(chain)
+    return replace(spec, relations=tuple(relations), waiting=tuple(waiting))

@@ -1,0 +1,99 @@
+"""The display of one fit, pooled or joint over groups."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mptkit.data.counts import Counts
+from mptkit.data.groups import Pooled
+from mptkit.errors import listing
+from mptkit.likelihood.analysis import Analysis, Quantities, Test
+from mptkit.likelihood.objectives import LIKELIHOOD
+from mptkit.present import numbers
+from mptkit.present.document import Block, Grid, Heading, Lines
+from mptkit.present.statements import caveats, estimates_table, likely_mistakes, setting, verdict
+
+
+def fit_display(
+    analysis: Analysis,
+    data: Counts,
+    pooled: Pooled,
+    apart: Sequence[Analysis] | None,
+    tests: Sequence[Test],
+    derived: Sequence[Quantities],
+) -> list[Block]:
+    """Problems come first."""
+    model = analysis.model
+    return [
+        Heading(_title(analysis, data, pooled)),
+        Lines(setting(analysis, data, pooled.factors)),
+        Lines([f"Warning: {text}" for text in warnings(analysis)]),
+        Lines(_goodness(analysis)),
+        *_groups(pooled, apart),
+        estimates_table(analysis.parameters, 0, "Parameter", model),
+        *(estimates_table(quantities, 0, "Derived", model) for quantities in derived),
+        *(block for test in tests for block in hypothesis_display(test)),
+    ]
+
+
+def hypothesis_display(test: Test) -> list[Block]:
+    details = [f"  {line}" for line in caveats(test, test.sum)]
+    return [Lines([f"Test of {test.hypothesis}: {verdict(test, test.sum)}", *details])]
+
+
+def warnings(analysis: Analysis) -> list[str]:
+    estimates, names = analysis.parameters.estimates, np.array(analysis.parameters.names)
+    lines = likely_mistakes(analysis)
+    if not analysis.solution.confirmed[0]:
+        starts = numbers.count(analysis.solution.starts[0], "start")
+        lines.append(
+            f"The best fit was not confirmed in {starts}, so a better one may exist. Try another seed."
+        )
+    if estimates.unidentified.any():
+        size, rank = numbers.count(analysis.solution.plan.size, "free parameter"), analysis.dimensions.rank[0]
+        lines.append(
+            f"The model is not identified: it has {size} but rank {rank} on the trees with data. "
+            f"There is no estimate of {listing(names[estimates.unidentified[0]])}."
+        )
+    if estimates.undetermined.any():
+        lines.append(f"These data do not determine {listing(names[estimates.undetermined[0]])}.")
+    tied = np.flatnonzero(np.isfinite(estimates.alternative[0]))
+    if len(tied):
+        pairs = (
+            f"{names[k]} = {numbers.estimate(estimates.value[0, k])} "
+            f"or {numbers.estimate(estimates.alternative[0, k])}"
+            for k in tied
+        )
+        lines.append(f"Different optima tie for the best fit: {listing(pairs)}. Intervals span them all.")
+    return lines
+
+
+def _title(analysis: Analysis, data: Counts, pooled: Pooled) -> str:
+    size = numbers.count(analysis.solution.plan.size, "free parameter")
+    title = f"Fit of {size} to {numbers.count(analysis.goodness.n[0], 'observation')}"
+    if pooled.groups:
+        title += f", in {numbers.count(len(pooled.groups), 'group')} by {listing(pooled.factors)}"
+    if len(data) > max(len(pooled.groups), 1):
+        title += f", pooled over {numbers.count(len(data), 'row')}"
+    return title
+
+
+def _goodness(analysis: Analysis) -> list[str]:
+    test, fit = analysis.fit_test, analysis.goodness
+    others = {"X²": fit.x2, "log-likelihood": fit.log_likelihood, "AIC": fit.aic, "BIC": fit.bic}
+    if analysis.settings.objective != LIKELIHOOD:
+        others = {"G²": analysis.g2, **others}
+    figures = [
+        f"{name} = {numbers.decimal(value[0])}" for name, value in others.items() if not np.isnan(value[0])
+    ]
+    return [verdict(test, test.sum), *(f"  {line}" for line in caveats(test, test.sum)), ", ".join(figures)]
+
+
+def _groups(pooled: Pooled, apart: Sequence[Analysis] | None) -> list[Block]:
+    if apart is None or len(apart) < 2:
+        return []
+    rows = [
+        [*group.labels, numbers.count(own.goodness.n[0]), verdict(own.fit_test, own.fit_test.sum)]
+        for group, own in zip(pooled.groups, apart, strict=True)
+    ]
+    return [Grid([*pooled.factors, "N", "Fit"], rows, "<" * len(pooled.factors) + "><")]

@@ -1,0 +1,117 @@
+"""The sentences and tables that displays of one fit and of many have in common."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mptkit.data.counts import Counts
+from mptkit.errors import listing
+from mptkit.likelihood.analysis import Analysis, Quantities, Test
+from mptkit.likelihood.objectives import LIKELIHOOD, LeastSquares
+from mptkit.likelihood.significance import Significance
+from mptkit.model.expressions import Call, Expression, names
+from mptkit.model.model import Model
+from mptkit.present import numbers
+from mptkit.present.document import Grid
+
+
+def symbol(test: Test) -> str:
+    objective = test.null.settings.objective
+    name = "G²" if objective == LIKELIHOOD else "SS" if isinstance(objective, LeastSquares) else "PD"
+    return name if test.wider is None else f"Δ{name}"
+
+
+def statistic_text(test: Test, value: float) -> str:
+    return numbers.decimal(value, 4 if isinstance(test.null.settings.objective, LeastSquares) else 2)
+
+
+def verdict(test: Test, significance: Significance) -> str:
+    """Such as "G²(4) = 1.61, p = .807", for a single fit or summed over rows."""
+    value = statistic_text(test, test.statistic.sum())
+    mark = " (bootstrap)" if significance.methods[0] == "bootstrap" else ""
+    return f"{symbol(test)}({test.df.sum()}) = {value}, {numbers.p_clause(significance.p[0])}{mark}"
+
+
+def caveats(test: Test, significance: Significance) -> list[str]:
+    """How the p of `verdict` came about, and its df, where they are not the usual ones."""
+    lines = []
+    if significance.methods[0] == "exact":
+        lines.append("The hypothesis rules out responses that were observed.")
+    elif significance.simulated[0]:
+        reasons = listing(reason for reason, holds in significance.doubts.items() if holds[0])
+        source = f"p is from {numbers.count(significance.draws[0], 'draw')}"
+        source = source if significance.draws[0] else "Every draw would fit as badly or worse"
+        usual = significance.p_chi2[0]
+        aside = "" if np.isnan(usual) else f" (it would give {numbers.p_clause(usual)})"
+        lines.append(f"{source}. χ² does not hold{aside}: {reasons}.")
+    if test.df.sum() != test.df_nominal.sum():
+        counted = "categories and parameters" if test.wider is None else "restrictions"
+        lines.append(f"The df come from the rank; counting {counted} would give {test.df_nominal.sum()}.")
+    return lines
+
+
+def setting(analysis: Analysis, data: Counts, used: Sequence[str]) -> list[str]:
+    """What the fit rests on, besides the equations and the counts."""
+    objective = analysis.settings.objective
+    unused = [name for name in data.others.header if name and name not in (*used, data.id_name)]
+    return [
+        *restrictions(analysis.model),
+        *([] if objective == LIKELIHOOD else [f"Objective: {objective.name}"]),
+        *([f"Columns not used: {listing(unused, 12)}"] if unused else []),
+    ]
+
+
+def restrictions(model: Model) -> list[str]:
+    return [f"Restrictions: {'; '.join(model.restrictions)}"] if model.restrictions else []
+
+
+def likely_mistakes(analysis: Analysis) -> list[str]:
+    """Input that can be fitted as it stands, but was probably not meant so."""
+    solution, spec = analysis.solution, analysis.model.spec
+    lines = []
+    totals = solution.totals[solution.totals > 0]
+    fractional = (solution.counts % 1 > 0).any() and not isinstance(analysis.settings.objective, LeastSquares)
+    for whole, kind in ((1, "proportions"), (100, "percentages")):
+        if fractional and np.allclose(totals, whole, rtol=0.02 if whole == 1 else 0.002):
+            lines.append(
+                f"Every tree adds up to {whole}. If these are {kind}, intervals and tests are wrong: "
+                "they need counts."
+            )
+    on_scale = {name for tree in spec.trees for c in tree.categories for name in _on_a_scale(c.probability)}
+    estimates = analysis.parameters.estimates
+    at_end = ((estimates.value == 0) | (estimates.value == 1)).any(axis=0) & ~estimates.fixed
+    confined = [
+        parameter.base
+        for (name, parameter), stuck in zip(spec.parameters.items(), at_end, strict=True)
+        if stuck and name in on_scale and parameter.domain == "probability"
+    ]
+    if confined:
+        lines.append(
+            f"Stopped at 0 or 1: {listing(dict.fromkeys(confined))}. A parameter is a probability unless "
+            f"a restriction declares it otherwise, as in 'real {confined[0]}' or 'positive {confined[0]}'."
+        )
+    return lines
+
+
+def _on_a_scale(expression: Expression) -> list[str]:
+    """The parameters inside pnorm, exp or an exponent, where a probability is the exception."""
+    if not isinstance(expression, Call):
+        return []
+    if expression.operator in ("pnorm", "exp", "^"):
+        return list(names(expression.operands[-1]))
+    return [name for operand in expression.operands for name in _on_a_scale(operand)]
+
+
+def estimates_table(quantities: Quantities, row: int, title: str, model: Model) -> Grid:
+    """Of parameters, the fixed ones are left to the list of restrictions."""
+    estimates, (lower, upper) = quantities.estimates, quantities.intervals
+    rows = []
+    for k, (name, flag) in enumerate(zip(quantities.names, estimates.flags[row], strict=True)):
+        if flag == "fixed" and name in model.spec.parameters and title == "Parameter":
+            continue
+        same = model.parametrisation.solved.get(name)
+        note = ", ".join(filter(None, [f"= {same}" if isinstance(same, str) else "", flag]))
+        cells = [numbers.estimate(array[row, k]) for array in (estimates.value, estimates.se, lower, upper)]
+        rows.append([name, *cells, note])
+    level = numbers.percent(quantities.level)
+    return Grid([title, "Estimate", "SE", f"{level} from", "to", ""], rows, "<>>>><")

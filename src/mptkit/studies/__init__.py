@@ -1,0 +1,1 @@
+"""One script for each paper, written against the public interface alone."""
