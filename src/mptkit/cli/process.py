@@ -1,6 +1,7 @@
 """Running a command as a process: its streams, its notes and its exit status."""
 
 import codecs
+import gc
 import io
 import logging
 import os
@@ -20,7 +21,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="mptkit-spell")
-    sys.exit(run(sys.argv[1:]))
+    # Importing Numba makes many objects and no garbage. Searching them, then and at exit, takes 0.3 s.
+    gc.set_threshold(500_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -20,6 +20,7 @@ from mptkit.model.specification import DOMAINS
 
 _TIE = 1e-8  # in the objective
 _APART = 1e-3  # in a quantity
+_CONTINUUM = 8  # distinct values
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ def estimate(solution: Solution, quantities: Sequence[Expression]) -> Estimates:
             rows, (SEVERAL_OPTIMA + len(part.coordinates)) * (len(part.coordinates) + len(own))
         ):
             local = shape(solution, part, chunk)
-            other = _furthest_tie(solution, part, chunk, value[chunk, own])
-            adrift[chunk, own] |= local.adrift | (np.isfinite(other) & local.ridge[:, None])
+            other, many = _ties(solution, part, chunk, value[chunk, own])
+            adrift[chunk, own] |= local.adrift | (np.isfinite(other) & (many | local.ridge[:, None]))
             se[chunk, own], inflation[chunk, own] = np.linalg.norm(local.root, axis=2), local.inflation
             alternative[chunk, own] = other
 
@@ -99,8 +100,11 @@ def covariance(solution: Solution, estimates: Estimates, row: int) -> Floats:
     return result
 
 
-def _furthest_tie(solution: Solution, part: Part, rows: slice, value: Floats) -> Floats:
-    """Each quantity's most different value among the optima that fit as well, or NaN if none differs."""
+def _ties(solution: Solution, part: Part, rows: slice, value: Floats) -> tuple[Floats, Bools]:
+    """Each quantity's most different value among the optima that fit as well, or NaN if none differs.
+
+    Also whether it takes so many values there that they must be a continuum.
+    """
     data, x = solution.of_part(part, rows)
     best = part.problem.values(data, x)
     others = rivals(part.problem, data, x, solution.options)
@@ -109,4 +113,6 @@ def _furthest_tie(solution: Solution, part: Part, rows: slice, value: Floats) ->
     with np.errstate(invalid="ignore"):
         distance = np.where(tied[:, :, None], np.nan_to_num(np.abs(values - value[:, None])), 0)
     furthest = np.take_along_axis(values, distance.argmax(axis=1)[:, None], axis=1)[:, 0]
-    return np.where(distance.max(axis=1) > _APART * np.maximum(np.abs(value), 1), furthest, np.nan)
+    apart = _APART * np.maximum(np.abs(value), 1)
+    steps = (np.diff(np.sort(distance, axis=1), axis=1) > apart[:, None]).sum(axis=1)
+    return np.where(distance.max(axis=1) > apart, furthest, np.nan), steps >= _CONTINUUM

@@ -11,7 +11,7 @@ import numpy as np
 
 from mptkit.arrays import Floats, Ints
 from mptkit.engine.problem import Found
-from mptkit.engine.search import SEVERAL_OPTIMA, Options, challenge, chunks, rivals
+from mptkit.engine.search import FEWEST_STARTS, SEVERAL_OPTIMA, Options, challenge, chunks, rivals
 from mptkit.likelihood.estimates import Estimates
 from mptkit.likelihood.part import Part
 from mptkit.likelihood.solution import Solution
@@ -28,9 +28,9 @@ class _Ends:
 
     part: Part
     options: Options
+    side: float  # −1 or 1
     data: Floats
     quantity: Ints  # among the part's
-    side: float  # −1 or 1
     estimate: Floats
     room: Floats  # the distance to the end of the quantity's range
     floor: Floats  # the objective's least value
@@ -62,65 +62,60 @@ def limits(solution: Solution, estimates: Estimates, critical: Floats | float, s
     Where several optima are that good, the interval spans them all.
     """
     result = np.full(estimates.value.shape, np.nan)
-    rises = np.reshape(critical, (-1, 1)) / 2 * estimates.inflation
+    critical = np.reshape(critical, (-1, 1))
+    rises, guesses = critical / 2 * estimates.inflation, np.sqrt(critical) * estimates.se
     for part in estimates.parts:
-        own, size = part.quantities, len(part.coordinates)
-        for chunk in chunks(len(result), SEVERAL_OPTIMA * (size + len(own))):
-            data, x = solution.of_part(part, chunk)
-            value, rise, floor = estimates.value[chunk, own], rises[chunk, own], part.problem.values(data, x)
+        own = part.quantities
+        size, ranges = len(part.coordinates) + len(own), estimates.range[own]
+        for rows in chunks(len(result), SEVERAL_OPTIMA * size):
+            data, x = solution.of_part(part, rows)
+            value, rise, floor = estimates.value[rows, own], rises[rows, own], part.problem.values(data, x)
+            room = side * (ranges[:, int(side > 0)] - value)
             others = rivals(part.problem, data, x, solution.options)
             points = np.concatenate([x[:, None], others.x], axis=1)
             near = np.column_stack([floor, others.value])[:, :, None] < (floor[:, None] + rise)[:, None]
             outermost = np.where(near, np.nan_to_num(side * part.values(points)), -np.inf).argmax(axis=1)
-            pairs = np.argwhere(np.isfinite(value) & (rise > 0))
-            for batch in chunks(len(pairs), 16 * (size + len(own) + data.shape[1])):
-                row, k = pairs[batch].T
-                room = side * (estimates.range[own[k], int(side > 0)] - value[row, k])
-                ends = _Ends(
-                    part, solution.options, data[row], k, side, value[row, k], room, floor[row], rise[row, k]
-                )
-                guess = estimates.se[chunk][row, own[k]] * np.sqrt(
-                    2 * rise[row, k] / estimates.inflation[chunk][row, own[k]]
-                )
-                distance = _find(ends, points[row, outermost[row, k]], guess)
-                result[chunk][row, own[k]] = np.clip(
-                    value[row, k] + side * distance, *estimates.range[own[k]].T
-                )
+            distance = np.full(value.shape, np.nan)
+            wanted = np.argwhere(np.isfinite(value) & (rise > 0))
+            for batch in chunks(len(wanted), FEWEST_STARTS * (size + data.shape[1])):
+                row, k = at = tuple(wanted[batch].T)
+                ends = _Ends(part, solution.options, side, data[row], k, value[at], room[at], floor[row], rise[at])
+                distance[at] = _find(ends, points[row, outermost[at]], guesses[rows, own][at])
+            result[rows, own] = np.clip(value + side * distance, *ranges.T)
     return result
 
 
 def _find(ends: _Ends, x: Floats, guess: Floats) -> Floats:
-    """Walk out to each limit. Then see if another optimum fits better there, and if so walk on from it."""
-    live = np.arange(len(x))
+    """Walk out to each limit. Then search for the best optimum there, and walk on from it while that gains."""
     size = 1 + np.abs(ends.estimate)
-    guess = np.where(guess > 0, np.minimum(guess, size), 0.05 * size)
-    distance = np.zeros(len(x))
+    width = np.where(guess > 0, np.minimum(guess, size), 0.05 * size)
+    live = np.arange(len(x))
+    distance = _walk(ends, live, x, width)
     for _ in range(_MAX_CHALLENGES):
-        distance[live] = np.maximum(distance[live], _walk(ends, live, x, guess))
         live = live[distance[live] < ends.room[live]]
         if not len(live):
             break
-        guess[live] = width = np.where(distance[live] > 1e-12, distance[live], guess[live])
-        springs = ends.springs(
-            live, _STIFFNESS * 2 * ends.rise[live] / width**2, distance[live] + width / _STIFFNESS
-        )
-        holder = ends.pull(springs, x[live])
-        rival = challenge(ends.part.pulled, springs, holder.x, ends.options)
-        beaten = rival.value < holder.value - 1e-4 * ends.rise[live]
-        live = live[beaten]
-        x[live] = rival.x[beaten]
-        if not len(live):
-            break
+        width = np.where(distance > 1e-12, distance, width)
+        stiffness = _STIFFNESS * 2 * ends.rise[live] / width[live] ** 2
+        springs = ends.springs(live, stiffness, distance[live] + width[live] / _STIFFNESS)
+        x[live] = challenge(ends.part.pulled, springs, x[live], ends.options).x
+        further = _walk(ends, live, x, width)
+        gained = further > distance[live] + 1e-4 * width[live]
+        live = live[gained]
+        distance[live] = further[gained]
     return distance
 
 
 def _walk(ends: _Ends, which: Ints, x: Floats, guess: Floats) -> Floats:
-    """The distance to the limit along the branch of the profile through x, which is moved along."""
+    """The distance to the limit along the branch of the profile through x, which is moved along.
+
+    The limit lies between `inner` and `outer`. A pull that moves neither is a stall, and stiffens the
+    spring: the quantity may be at the end of its range, or just held by a steep slope.
+    """
     inner = np.where(ends.root(which, x[which]) < 1, np.maximum(ends.distance(which, x[which]), 0), 0)
-    outer, answer = np.full(len(which), np.inf), inner.copy()
-    goal = np.where(inner < guess[which], guess[which], 1.1 * inner)
+    outer, answer, stalls = np.full(len(which), np.inf), inner.copy(), np.zeros(len(which))
+    goal = np.maximum(guess[which], 1.02 * inner)
     force = 2 * ends.rise[which] / goal  # the slope that is expected at the goal
-    stalls = np.zeros(len(which))
     live = np.flatnonzero(inner < ends.room[which])
     for _ in range(_MAX_PULLS):
         if not len(live):
@@ -143,11 +138,8 @@ def _walk(ends: _Ends, which: Ints, x: Floats, guess: Floats) -> Floats:
         with np.errstate(all="ignore"):
             newton = at + (1 - root) * 2 * rise * root / slope
             trusted = moved & (slope > 0) & (low < newton) & (newton < np.minimum(high, 4 * width))
-            goal[live] = np.where(
-                trusted,
-                newton,
-                np.where(np.isinf(high), 4 * np.where(moved, width, width / 4), (low + high) / 2),
-            )
+            blind = np.where(np.isinf(high), np.where(moved, 4 * width, width), (low + high) / 2)
+            goal[live] = np.where(trusted, newton, blind)
             force[live] = np.where(trusted, slope / root, 2 * rise / goal[live])
 
         arrived = (np.abs(root - 1) < 1e-3) & (np.abs(newton - at) < 0.01 * width)

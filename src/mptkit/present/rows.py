@@ -63,9 +63,8 @@ def warnings(analysis: Analysis, data: Counts) -> list[str]:
         (np.isfinite(estimates.alternative), "Different optima tie for the best fit"),
     ):
         if flagged.any():
-            lines.append(
-                f"{problem}: {listing(names[flagged.any(axis=0)], 12)}, in {where(np.asarray(flagged.any(axis=1)))}."
-            )
+            rows = np.asarray(flagged.any(axis=1))
+            lines.append(f"{problem}: {listing(names[flagged.any(axis=0)], 12)}, in {where(rows)}.")
     return lines
 
 
