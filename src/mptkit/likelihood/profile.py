@@ -79,7 +79,9 @@ def limits(solution: Solution, estimates: Estimates, critical: Floats | float, s
             wanted = np.argwhere(np.isfinite(value) & (rise > 0))
             for batch in chunks(len(wanted), FEWEST_STARTS * (size + data.shape[1])):
                 row, k = at = tuple(wanted[batch].T)
-                ends = _Ends(part, solution.options, side, data[row], k, value[at], room[at], floor[row], rise[at])
+                ends = _Ends(
+                    part, solution.options, side, data[row], k, value[at], room[at], floor[row], rise[at]
+                )
                 distance[at] = _find(ends, points[row, outermost[at]], guesses[rows, own][at])
             result[rows, own] = np.clip(value + side * distance, *ranges.T)
     return result

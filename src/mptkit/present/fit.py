@@ -11,7 +11,7 @@ from mptkit.likelihood.analysis import Analysis, Quantities, Test
 from mptkit.likelihood.objectives import LIKELIHOOD
 from mptkit.present import numbers
 from mptkit.present.document import Block, Grid, Heading, Lines
-from mptkit.present.statements import caveats, estimates_table, likely_mistakes, setting, verdict
+from mptkit.present.statements import caveats, likely_mistakes, setting, verdict
 
 
 def fit_display(
@@ -23,15 +23,13 @@ def fit_display(
     derived: Sequence[Quantities],
 ) -> list[Block]:
     """Problems come first."""
-    model = analysis.model
     return [
         Heading(_title(analysis, data, pooled)),
         Lines(setting(analysis, data, pooled.factors)),
         Lines([f"Warning: {text}" for text in warnings(analysis)]),
         Lines(_goodness(analysis)),
         *_groups(pooled, apart),
-        estimates_table(analysis.parameters, 0, "Parameter", model),
-        *(estimates_table(quantities, 0, "Derived", model) for quantities in derived),
+        _estimates(analysis, derived),
         *(block for test in tests for block in hypothesis_display(test)),
     ]
 
@@ -87,6 +85,21 @@ def _goodness(analysis: Analysis) -> list[str]:
         f"{name} = {numbers.decimal(value[0])}" for name, value in others.items() if not np.isnan(value[0])
     ]
     return [verdict(test, test.sum), *(f"  {line}" for line in caveats(test, test.sum)), ", ".join(figures)]
+
+
+def _estimates(analysis: Analysis, derived: Sequence[Quantities]) -> Grid:
+    """Fixed parameters are left to the list of restrictions."""
+    rows = []
+    for quantities in [analysis.parameters, *derived]:
+        estimates = quantities.estimates
+        columns = (estimates.value, estimates.se, *quantities.intervals)
+        for k, (name, flag) in enumerate(zip(quantities.names, estimates.flags[0], strict=True)):
+            same = analysis.model.parametrisation.solved.get(name)
+            note = ", ".join(filter(None, [f"= {same}" if isinstance(same, str) else "", flag]))
+            if flag != "fixed" or quantities is not analysis.parameters:
+                rows.append([name, *(numbers.estimate(column[0, k]) for column in columns), note])
+    level = numbers.percent(analysis.settings.level)
+    return Grid(["Parameter", "Estimate", "SE", f"{level} from", "to", ""], rows, "<>>>><")
 
 
 def _groups(pooled: Pooled, apart: Sequence[Analysis] | None) -> list[Block]:

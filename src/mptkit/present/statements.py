@@ -6,13 +6,12 @@ import numpy as np
 
 from mptkit.data.counts import Counts
 from mptkit.errors import listing
-from mptkit.likelihood.analysis import Analysis, Quantities, Test
+from mptkit.likelihood.analysis import Analysis, Test
 from mptkit.likelihood.objectives import LIKELIHOOD, LeastSquares
 from mptkit.likelihood.significance import Significance
 from mptkit.model.expressions import Call, Expression, names
 from mptkit.model.model import Model
 from mptkit.present import numbers
-from mptkit.present.document import Grid
 
 
 def symbol(test: Test) -> str:
@@ -100,18 +99,3 @@ def _on_a_scale(expression: Expression) -> list[str]:
     if expression.operator in ("pnorm", "exp", "^"):
         return list(names(expression.operands[-1]))
     return [name for operand in expression.operands for name in _on_a_scale(operand)]
-
-
-def estimates_table(quantities: Quantities, row: int, title: str, model: Model) -> Grid:
-    """Of parameters, the fixed ones are left to the list of restrictions."""
-    estimates, (lower, upper) = quantities.estimates, quantities.intervals
-    rows = []
-    for k, (name, flag) in enumerate(zip(quantities.names, estimates.flags[row], strict=True)):
-        if flag == "fixed" and name in model.spec.parameters and title == "Parameter":
-            continue
-        same = model.parametrisation.solved.get(name)
-        note = ", ".join(filter(None, [f"= {same}" if isinstance(same, str) else "", flag]))
-        cells = [numbers.estimate(array[row, k]) for array in (estimates.value, estimates.se, lower, upper)]
-        rows.append([name, *cells, note])
-    level = numbers.percent(quantities.level)
-    return Grid([title, "Estimate", "SE", f"{level} from", "to", ""], rows, "<>>>><")

@@ -1,0 +1,44 @@
+"""Results in a terminal and in a notebook."""
+
+import pandas as pd
+from support import recognition, two_ht
+
+import mptkit as mk
+
+
+def test_a_fit_in_the_terminal():
+    fit = mk.fit(two_ht("g = .5"), recognition(80, 20, 10, 90))
+    assert fit.summary(tests="d = .6").splitlines() == [
+        "Fit of 1 free parameter to 200 observations",
+        "===========================================",
+        "Restrictions: g = .5",
+        "",
+        "G²(1) = 3.99, p = .046",
+        "X² = 3.92, log-likelihood = -84.54, AIC = 171.08, BIC = 174.38",
+        "",
+        "Parameter  Estimate      SE  95% from      to",
+        "---------  --------  ------  --------  ------",
+        "d            0.7000  0.0505    0.5924  0.7898",
+        "",
+        "Test of d = .6: ΔG²(1) = 3.35, p = .067",
+    ]
+
+
+def test_problems_come_before_results():
+    text = repr(mk.fit(two_ht(), recognition(20, 0, 0, 20)))
+    assert text.index("Warning") < text.index("G²")
+
+
+def test_users_text_stays_text():
+    data = pd.DataFrame([recognition(80, 20, 10, 90)] * 2).assign(id=["<script>x</script>", "{0}\x1b[31m"])
+    for result in (mk.fit(two_ht(), data, by="id"), mk.fit_each(two_ht(), data)):
+        assert "<script>" not in result._repr_html_()
+        assert "&lt;script&gt;" in result._repr_html_()
+        assert "\x1b" not in repr(result)
+        assert "{0}" in repr(result)
+
+
+def test_many_rows_are_listed_only_on_request():
+    fits = mk.fit_each(two_ht(), pd.DataFrame([recognition(80, 20, 10, 90)] * 100))
+    assert len(repr(fits).splitlines()) < 30
+    assert len(fits.summary().splitlines()) > 100
