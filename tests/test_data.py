@@ -29,6 +29,7 @@ def read(tmp_path):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace("ü", "u\u0308"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";").replace(".", ","),
@@ -83,7 +84,10 @@ def test_a_bad_count_in_a_dataframe_is_refused_by_row_and_column(cell):
         (CLEAN.replace("group", "hit"), "more than one column for the category hit"),
         (CLEAN.replace("group", "old.hit"), "more than one column for the category hit"),
         (CLEAN + "4,a,1,2,3,4,5\n", "line 5: there are 7 cells"),
-        (CLEAN + "Total,,151,52,43.5,164\n", r"line 5 \(row 4\) is the sum of the other rows"),
+        (CLEAN + "Total,,151,52,43.5,164\n", r"line 5 \(row 4\) is the sum or mean"),
+        (CLEAN + "Mean,,50,17,14,55\nSD,,43,14,14,45\n", r"line 5 \(row 4\) is the sum or mean"),
+        (CLEAN.replace("10,alt", "Total,,150,50,40.5,160\n10,alt"), r"line 4 \(row 3\) is the sum or mean"),
+        (CLEAN.replace("01,alt", '01,"alt'), "line 3: a quotation mark is unclosed"),
         (CLEAN.splitlines()[0], "no rows of counts"),
         ("", "is empty"),
     ],
@@ -91,6 +95,28 @@ def test_a_bad_count_in_a_dataframe_is_refused_by_row_and_column(cell):
 def test_a_bad_table_is_refused_with_its_cause(read, content, message):
     with pytest.raises(mk.InputError, match=message):
         read(content)
+
+
+def test_rows_that_only_resemble_totals_are_kept(read):
+    assert len(read("id,hit,miss,fa,cr\n1,1,0,0,1\n2,0,1,1,0\n3,1,0,0,1\n4,2,1,1,2\n")) == 4
+    assert len(read("sleep,hit,miss,fa,cr\nnone,8,2,1,9\npartial,7,3,2,8\ntotal,5,5,4,6\n")) == 3
+
+
+def test_a_row_of_small_counts_is_not_taken_for_numbered_categories(read):
+    model = mk.Model.parse("a\n1-a\n\nb\n1-b")
+    with pytest.raises(mk.InputError, match=r"unmatched columns are 'hit'.*their names"):
+        read("hit,miss,fa,cr\n3,2,1,4\n4,1,0,5\n", model)
+    assert read("My data\n3,2,1,4\n4,1,0,5\n", model).values.tolist() == [[0, 1, 4, 5]]
+
+
+def test_a_column_that_is_not_used_is_named(read):
+    assert "Columns not used: skip" in repr(mk.fit(two_ht(), read("hit,miss,fa,cr,skip\n80,20,10,90,5\n")))
+
+
+def test_a_first_column_labels_the_rows_unless_it_is_a_measurement():
+    data = pd.DataFrame(VALUES, columns=two_ht().categories)
+    for first, ids in (([11, 12, 13], [11, 12, 13]), ([0.5, 1.5, 2.5], [0, 1, 2])):
+        assert list(mk.read_data(pd.DataFrame({"x": first, **data}), two_ht()).ids) == ids
 
 
 def test_any_dataframe_gives_the_same_counts():
@@ -129,6 +155,8 @@ def test_counts_are_matched_again_for_a_model_with_another_order():
         (recognition(0, 0, 0, 0), "every count"),
         (42, "not int"),
         ("no-such-file.csv", "cannot read no-such-file.csv"),
+        ("~$lock.csv", "cannot read"),
+        (pd.Series([8, 2, 1, 9, 5], ["hit", "miss", "fa", "cr", "hit"]), "more than one column"),
     ],
 )
 def test_data_that_cannot_be_matched_are_refused(data, message):

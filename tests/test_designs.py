@@ -48,8 +48,9 @@ def test_restrictions_may_name_the_copies_that_by_will_make():
 
 
 def test_counts_typed_at_every_level_of_a_factor_that_they_lack_are_refused():
-    with pytest.raises(mk.InputError, match="counted more than once"):
-        mk.fit(LAGS, ROWS.ffill(), by="age")
+    for data in (ROWS.ffill(), ROWS.ffill().iloc[:3]):
+        with pytest.raises(mk.InputError, match="counted more than once"):
+            mk.fit(LAGS, data, by="age")
 
 
 def test_a_tree_that_is_not_copied_cannot_lose_its_parameter():
@@ -99,6 +100,20 @@ def test_a_persons_conditions_become_one_row():
     fits = mk.fit_each(two_ht().copies(load=["young", "old"]), data)
     assert list(fits.g2.index) == ["x", "y"]
     assert fits.parameters.loc["x", ["d[young]", "d[old]"]].tolist() == pytest.approx([0.7, 0.4])
+
+
+def test_people_who_share_an_id_across_groups_are_not_merged():
+    model, one = two_ht().copies(load=["young", "old"]), GROUPS.rename(columns={"age": "load"}).assign(id=1)
+    data = pd.concat([one.assign(site="A"), one.assign(site="B")])
+    with pytest.raises(mk.InputError, match="id 1 already has a row for young"):
+        mk.fit_each(model, data)
+    assert mk.fit(model, data, by="site").groups["n"].tolist() == [400, 400]
+
+
+def test_headers_that_can_be_read_two_ways_are_refused():
+    model = mk.Model.parse("t old p\nt new 1-p").copies(item=["old", "new"])
+    with pytest.raises(mk.InputError, match=r"call the right one new\[old\]"):
+        mk.fit(model, {"old_old": 1, "old_new": 2, "new_old": 3, "new_new": 4})
 
 
 def test_a_level_that_the_model_lacks_is_refused():

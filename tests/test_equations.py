@@ -25,6 +25,8 @@ EXPECTED = {"hit": 0.7, "miss": 0.3, "fa": 0.1, "cr": 0.9}
         "# note\n",
         "My model (2HT), version 2\n",
         "old new model\n",
+        "2HT model 2004\n",
+        "Model by Smith/Bayen\n",
     ],
 )
 def test_any_first_line_gives_the_same_model(first):
@@ -44,7 +46,8 @@ def test_a_first_branch_is_never_dropped_as_a_title():
         mk.Model.parse("old hit d\n" + TWO_HT)
     with pytest.raises(mk.InputError, match=r"line 1: syntax error"):
         mk.Model.parse(TWO_HT.replace("hit  d", "hit  d)", 1))
-    assert mk.Model.parse("sure yes 1\n" + TWO_HT).trees == ("sure", "old", "new")
+    with pytest.raises(mk.InputError, match=r"'olf hit d', was read as a title"):
+        mk.Model.parse(TWO_HT.replace("old", "olf", 1))
 
 
 def test_a_bare_complement_is_no_new_parameter():
@@ -59,6 +62,7 @@ def test_a_bare_complement_is_no_new_parameter():
         (".5", 0.5),
         ("2*u*(1-u)", 0.42),
         ("u^2", 0.09),
+        ("u²", 0.09),
         ("(1 - u) ^ 2", 0.49),
         ("u*u + u*(1-u)", 0.3),
         ("1 - u - u/3/2", 0.65),
@@ -127,6 +131,20 @@ def test_nested_trees_equal_their_equations():
     assert mk.Model.parse(str(model)).probabilities(POINT) == pytest.approx(EXPECTED)
     with pytest.raises(mk.InputError, match="in tree 'old'"):
         mk.Model.from_trees({"old": ("d", "hit")})
+
+
+@pytest.mark.parametrize(
+    ("point", "message"),
+    [
+        ({"d": 0.5}, "no value was given for g"),
+        ({"d": 1.5, "g": 0.5}, "range of d"),
+        ({"d": 0.6, "g": 0.5}, "d < g"),
+        ({"d": "x", "g": 0.5}, "not a number"),
+    ],
+)
+def test_probabilities_need_a_point_of_the_model(point, message):
+    with pytest.raises(mk.InputError, match=message):
+        two_ht("d < g").probabilities(point)
 
 
 def test_restricting_leaves_the_model_as_it_was():

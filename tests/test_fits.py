@@ -3,7 +3,7 @@
 import json
 import math
 import pickle
-from itertools import permutations
+from itertools import pairwise, permutations
 
 import numpy as np
 import pandas as pd
@@ -205,7 +205,7 @@ def test_least_squares_averages_proportions_and_has_their_se():
 def test_rating_signal_detection_recovers_its_parameters_with_ordered_criteria():
     def tree(z):
         cuts = ["0", *(f"pnorm({z.format(c)})" for c in ("c1", "c2", "c3")), "1"]
-        return "\n".join(f"{high} - {low}" for low, high in zip(cuts, cuts[1:], strict=False))
+        return "\n".join(f"{high} - {low}" for low, high in pairwise(cuts))
 
     model = mk.Model.parse(f"{tree('{}')}\n\n{tree('({}-mu)/sd')}").restrict(
         "real c1, c2, c3, mu", "positive sd"

@@ -7,7 +7,7 @@ from mptkit.api.check import Check
 from mptkit.api.fit import Fit
 from mptkit.api.fits import Fits
 from mptkit.api.inputs import ModelLike, as_model, read_data
-from mptkit.data.groups import pool
+from mptkit.data.groups import by_person, pool
 from mptkit.engine.search import Options
 from mptkit.engine.threads import cores
 from mptkit.errors import InputError
@@ -69,7 +69,7 @@ def fit_each(
     """Fit a model to each row of the data apart. The arguments are those of `fit`."""
     settings = _settings(objective, level, draws, seed, jobs)
     model = as_model(model)
-    counts = read_data(data, model)
+    counts = by_person(read_data(data, model))
     analysis = Analysis(model, counts.values, settings)
     require_finite(analysis.solution, lambda row: f"{counts.others.place(row)}: ")
     return Fits(analysis, counts)

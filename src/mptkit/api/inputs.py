@@ -1,5 +1,6 @@
 """From what users pass (paths, names, dataframes) to a `Model` and `Counts`."""
 
+import os.path
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -14,7 +15,7 @@ from mptkit.data.matching import header_words
 from mptkit.data.table import Table
 from mptkit.errors import InputError, excerpt, listing, unknown
 from mptkit.formats.delimited import read_delimited
-from mptkit.formats.frames import read_array, read_frame, read_mapping
+from mptkit.formats.frames import is_single, read_array, read_frame, read_mapping
 from mptkit.formats.text import read_text
 from mptkit.model.model import Model
 
@@ -40,8 +41,8 @@ def read_model(
         raise InputError(
             f"{excerpt(name)} is not a file's name; to read equations from text, use Model.parse"
         )
-    path = Path(source).expanduser()
-    if not path.suffix and len(path.parts) == 1 and not path.is_file():
+    path = _path(source)
+    if not path.suffix and len(path.parts) == 1 and not os.path.isfile(path):
         build = catalog.MODELS.get(name.replace("_", "-"))
         if build is None:
             raise InputError(unknown("file or catalogue model", name, catalog.MODELS))
@@ -60,26 +61,29 @@ def read_data(source: Any, model: ModelLike, *, id: str | None = None) -> Counts
         if source.categories == spec.categories and id is None:
             return source
         others = source.others
-        table = replace(
-            others, header=[*others.header, *source.categories], columns=[*others.columns, *source.values.T]
-        )
-        return tabulate(replace(table, index=source.ids, delimiter=","), spec, id)
+        header, columns = [*others.header, *source.categories], [*others.columns, *source.values.T]
+        table = replace(others, header=header, columns=columns, delimiter=",", taken=())
+        return tabulate(table, spec, source.id_column if id is None else id)
     if isinstance(source, str | PathLike):
-        path = Path(source).expanduser()
+        path = _path(source)
         return tabulate(read_delimited(read_text(path), str(path), header_words(spec)), spec, id)
     if isinstance(source, list | tuple | np.ndarray):
         return tabulate(read_array(source, spec), spec, id)
     if isinstance(source, Mapping):
         counts = tabulate(read_mapping(source), spec, id)
-        if all(np.ndim(value) == 0 for value in source.values()):
+        if all(map(is_single, source.values())):
             _refuse_stray_counts(counts.others, id, spec.categories)
         return counts
-    is_series = getattr(source, "ndim", None) == 1 and hasattr(source, "to_dict")
-    return tabulate(read_mapping(source.to_dict()) if is_series else read_frame(source), spec, id)
+    is_series = getattr(source, "ndim", None) == 1 and hasattr(source, "items")
+    return tabulate(read_mapping(source) if is_series else read_frame(source), spec, id)
 
 
 def as_model(model: ModelLike) -> Model:
     return model if isinstance(model, Model) else read_model(model)
+
+
+def _path(source: str | PathLike[str]) -> Path:
+    return Path(os.path.expanduser(source))
 
 
 def _refuse_stray_counts(others: Table, id_column: str | None, categories: Sequence[str]) -> None:

@@ -86,6 +86,7 @@ def fit(
     """
     if each and (by or shared):
         raise mk.InputError("--each fits every row apart, so it cannot go with --by or --shared")
+    shared = [name.strip() for text in shared for name in ([text] if "[" in text else text.split(","))]
     restricted = _model(model, where, categories)
     counts = mk.read_data(data, restricted, id=id)
     options: dict[str, Any] = {

@@ -1,62 +1,57 @@
 """Data in which a column names the condition of each row, for a model with copies over that factor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from mptkit.arrays import Floats
 from mptkit.data.table import Table
-from mptkit.errors import InputError, listing, unknown
-from mptkit.model.specification import Specification, Tree
+from mptkit.errors import InputError, unknown
+from mptkit.model.specification import Specification
 
 
 def assign_conditions(
-    values: Floats,
-    spec: Specification,
-    table: Table,
-    conditions: Mapping[str, int],
-    persons: Sequence[str] | None,
+    values: Floats, spec: Specification, others: Table, factors: Sequence[str], id_column: str | None
 ) -> Floats:
     """Give each row's counts to the copies for its condition, and 0 to the other copies.
 
     A tree that is not copied over a factor takes the counts of all its levels, and may be left empty in some.
     """
-    labels = {factor: np.array(table.labels(column)) for factor, column in conditions.items()}
+    labels = {factor: np.array(others.labels(others.column(factor))) for factor in factors}
     for factor, own in labels.items():
         strange = np.flatnonzero(~np.isin(own, spec.factors[factor]))
         if len(strange):
             row = int(strange[0])
-            raise table.fault(row, conditions[factor], unknown("level", str(own[row]), spec.factors[factor]))
+            raise others.fault(row, others.column(factor), unknown("level", own[row], spec.factors[factor]))
     result, first = np.zeros(values.shape), 0
     for tree in spec.trees:
         span, levels = slice(first, first + len(tree.categories)), dict(tree.levels)
         first = span.stop
-        rows = np.all(
-            [np.ones(len(values), bool), *(labels[f] == levels[f] for f in labels if f in levels)], axis=0
-        )
-        across = [factor for factor in labels if factor not in levels]
-        if across:
-            rows &= ~np.isnan(values[:, span]).all(axis=1)
+        rows = np.ones(len(values), bool)
+        for factor, own in labels.items():
+            rows &= own == levels[factor] if factor in levels else ~np.isnan(values[:, span]).all(axis=1)
         result[rows, span] = values[rows, span]
-        for factor in across:
-            _refuse_repeats(result[:, span], tree, factor, labels[factor].tolist(), persons, table)
+        for factor in labels.keys() - levels.keys():
+            if _repeated(result[:, span], others, others.column(factor), id_column):
+                raise InputError(
+                    f"in {others.name}, tree '{tree.name}' has the same counts at each {factor}, so they "
+                    "would be counted more than once; put them at one level and leave the others empty"
+                )
     return result
 
 
-def _refuse_repeats(
-    counts: Floats,
-    tree: Tree,
-    factor: str,
-    labels: Sequence[str],
-    persons: Sequence[str] | None,
-    table: Table,
-) -> None:
-    """The same counts under every level were collected once and typed twice."""
-    by_level: dict[str, list[tuple[str, bytes]]] = {}
+def _repeated(counts: Floats, others: Table, factor: int, id_column: str | None) -> bool:
+    """Whether most people, or groups, that have counts at several levels have the same ones at each.
+
+    For a few that can be chance.
+    """
+    naming = range(len(others.header)) if id_column is None else [others.column(id_column)]
+    owners: dict[tuple[str, ...], dict[str, list[bytes]]] = {}
+    levels = others.labels(factor)
     for row in np.flatnonzero(counts.any(axis=1)).tolist():
-        by_level.setdefault(labels[row], []).append((persons[row] if persons else "", counts[row].tobytes()))
-    if len(by_level) > 1 and len({tuple(sorted(rows)) for rows in by_level.values()}) == 1:
-        raise InputError(
-            f"in {table.name}, tree '{tree.name}' has the same counts at {factor} {listing(by_level)}, "
-            "so they would be counted more than once; keep them at one level and leave the others empty"
-        )
+        owner = tuple(str(others.columns[column][row]) for column in naming if column != factor)
+        owners.setdefault(owner, {}).setdefault(levels[row], []).append(counts[row].tobytes())
+    same = [
+        len({tuple(sorted(rows)) for rows in own.values()}) == 1 for own in owners.values() if len(own) > 1
+    ]
+    return 2 * sum(same) > len(same)

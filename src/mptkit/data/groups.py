@@ -1,10 +1,13 @@
-"""Pooling rows, altogether or by the values of some columns."""
+"""Joining rows: altogether, by the values of some columns, or by person."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from mptkit.arrays import Floats
-from mptkit.data.counts import Counts, sum_by
+from mptkit.data.counts import Counts
 from mptkit.errors import InputError
 from mptkit.model.copies import make_copies
 from mptkit.model.model import Model
@@ -34,7 +37,7 @@ def pool(model: Model, data: Counts, by: Sequence[str], shared: Sequence[str]) -
         if factor in model.spec.factors or by.count(factor) > 1:
             raise InputError(f"the model would be copied over '{factor}' twice")
     keys = list(zip(*(data.others.labels(data.others.column(factor)) for factor in by), strict=True))
-    sums, first = sum_by(data.values, keys)
+    sums, first = _sum_by(data.values, keys)
     if len(first) > MAX_GROUPS:
         raise InputError(
             f"there are {len(first)} groups, and the limit is {MAX_GROUPS}; fit each row instead"
@@ -43,3 +46,34 @@ def pool(model: Model, data: Counts, by: Sequence[str], shared: Sequence[str]) -
     size = len(model.trees)
     groups = [Group(keys[row], range(g * size, (g + 1) * size)) for g, row in enumerate(first)]
     return Pooled(Model(make_copies(model.spec, cells, None, shared)), sums.reshape(1, -1), tuple(by), groups)
+
+
+def by_person(data: Counts) -> Counts:
+    """Where a column names each row's condition, join the rows of one id."""
+    others = data.others
+    if not data.conditions or data.id_column is None:
+        return data
+    persons = others.labels(others.column(data.id_column))
+    seen = set()
+    for row, key in enumerate(
+        zip(persons, *(others.labels(others.column(f)) for f in data.conditions), strict=True)
+    ):
+        if key in seen:
+            raise InputError(
+                f"{others.place(row)}: {data.id_column} {key[0]} already has a row for {', '.join(key[1:])}; "
+                "give each person an id of their own, and one row for each condition"
+            )
+        seen.add(key)
+    sums, first = _sum_by(data.values, persons)
+    columns = [[cells[row] for row in first] for cells in others.columns]
+    lines = None if others.lines is None else [others.lines[row] for row in first]
+    return replace(data, values=sums, others=replace(others, columns=columns, lines=lines, index=None))
+
+
+def _sum_by(values: Floats, keys: Sequence[object]) -> tuple[Floats, list[int]]:
+    """The sum of the rows for each key, in order of appearance, and the first row that has each."""
+    first: dict[object, int] = {}
+    leader = np.array([first.setdefault(key, row) for row, key in enumerate(keys)])
+    sums = np.zeros((len(first), values.shape[1]))
+    np.add.at(sums, np.searchsorted(list(first.values()), leader), values)
+    return sums, list(first.values())

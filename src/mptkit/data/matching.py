@@ -30,16 +30,18 @@ def header_words(spec: Specification) -> set[str]:
     }
 
 
-def match_columns(spec: Specification, table: Table) -> tuple[list[int], dict[str, int]]:
-    """The column of each category, and of each factor whose levels stand in the rows."""
-    conditions = {factor: table.column(factor) for factor in spec.factors if table.find(factor)}
-    attempts = [(_candidates(spec, table, own), own) for own in ([{}, conditions] if conditions else [{}])]
+def match_columns(spec: Specification, table: Table) -> tuple[list[int], tuple[str, ...]]:
+    """The column of each category, and the factors whose levels stand in the rows."""
+    conditions = tuple(factor for factor in spec.factors if table.find(factor))
+    attempts = [(_candidates(spec, table, own), own) for own in dict.fromkeys([(), conditions])]
     candidates, conditions = min(attempts, key=lambda attempt: attempt[0].count([]))
     missing = [name for name, found in zip(spec.categories, candidates, strict=True) if not found]
     if missing:
         taken = {column for found in candidates for column in found}
         others = [f"'{name}'" for i, name in enumerate(table.header) if name and i not in taken]
         hint = "" if spec.labelled else "; give the model's categories their names (`categories`)"
+        if absent := [f"'{factor}'" for factor in spec.factors if not table.find(factor)]:
+            hint += f"; to give each row's condition instead, call that column {listing(absent)}"
         raise InputError(
             f"{table.name} has no column for the categor{'y' if len(missing) == 1 else 'ies'} "
             f"{listing(missing, 6)}; the unmatched columns are {listing(others, 8)}{hint}"
@@ -48,10 +50,12 @@ def match_columns(spec: Specification, table: Table) -> tuple[list[int], dict[st
     owners: dict[tuple[object, ...], str] = {}
     levels = [tree.levels for tree in spec.trees for _ in tree.categories]
     for name, found, own in zip(spec.categories, candidates, levels, strict=True):
-        spare = [column for column in found[1:] if column not in columns]
+        certain = table.header[found[0]] == name  # then a rival may be another category's own
+        spare = [column for column in found[1:] if not (certain and column in columns)]
         if spare:
             both = listing(f"'{table.header[column]}'" for column in [found[0], *spare])
-            raise InputError(f"{table.name} has more than one column for the category {name}: {both}")
+            fix = f"; call the right one {name}" * (not certain)
+            raise InputError(f"{table.name} has more than one column for the category {name}: {both}{fix}")
         first = owners.setdefault((found[0], *(level for level in own if level[0] in conditions)), name)
         if first != name:
             raise InputError(f"in {table.name}, column '{table.header[found[0]]}' could be {first} or {name}")

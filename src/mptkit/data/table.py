@@ -1,8 +1,8 @@
 """A table as a file or a dataframe held it, and the reading of its cells."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from mptkit.model.names import label_of
 MAX_COUNT = 1e10  # beyond it, rounding would reach the second decimal of G²
 
 _NOTHING = ("", "nan", "None", "<NA>", "NaT")
+_WHOLE = re.compile(r"^(-?\d+)\.0+$")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})")
 
 
@@ -25,6 +26,8 @@ class Table:
     lines: Sequence[int] | None = None  # of the file, for each row
     index: Sequence[Any] | None = None  # a dataframe's own row labels
     delimiter: str = ","
+    taken: Sequence[str] = ()  # the columns of counts that were taken out
+    has_first_column: bool = True  # False if that was one of them
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -32,6 +35,12 @@ class Table:
     @property
     def name(self) -> str:
         return self.source or "the data"
+
+    def without(self, columns: Collection[int]) -> "Table":
+        kept = [i for i in range(len(self.header)) if i not in columns]
+        header, cells = [self.header[i] for i in kept], [self.columns[i] for i in kept]
+        taken = [self.header[i] for i in columns]
+        return replace(self, header=header, columns=cells, taken=taken, has_first_column=0 in kept)
 
     def place(self, row: int) -> str:
         if self.lines is not None:
@@ -44,7 +53,11 @@ class Table:
         return exact or [i for i, own in enumerate(self.header) if own.casefold() == name.casefold()]
 
     def column(self, name: str) -> int:
+        if not isinstance(name, str):
+            raise InputError(f"expected the name of a column, but got {name!r}")
         found = self.find(name)
+        if not found and name in self.taken:
+            raise InputError(f"in {self.name}, column '{name}' holds the counts of a category")
         if not found:
             raise InputError(f"in {self.name}, {unknown('column', name, filter(None, self.header))}")
         if len(found) > 1:
@@ -52,8 +65,8 @@ class Table:
         return found[0]
 
     def labels(self, column: int) -> list[str]:
-        """A column as the labels of groups or conditions."""
-        labels = [label_of(cell).strip() for cell in self.columns[column]]
+        """A column as the labels of groups or conditions. 15.0 is 15, as it is in a dataframe."""
+        labels = [_WHOLE.sub(r"\1", label_of(cell).strip()) for cell in self.columns[column]]
         for row, (label, cell) in enumerate(zip(labels, self.columns[column], strict=True)):
             if not label or (label in _NOTHING and not isinstance(cell, str)):
                 raise self.fault(row, column, "the cell is empty")
@@ -65,7 +78,7 @@ class Table:
         try:
             values = np.array(cells, float)
             plain = values.ndim == 1 and (self.delimiter != ";" or "." not in "".join(cells))
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             plain = False
         if not plain:
             values = np.array([self._number(row, column) for row in range(len(cells))])

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator, Set
 from itertools import islice
+from typing import NamedTuple
 
 from mptkit.data.table import Table
 from mptkit.errors import InputError
@@ -12,21 +13,23 @@ _DELIMITERS = ",;\t"
 _HEADER_WITHIN = 50  # rows
 
 
+class _Head(NamedTuple):
+    """A row that may be the header."""
+
+    score: int
+    line: int
+    delimiter: str
+    cells: list[str]
+
+
 def read_delimited(text: str, source: str, header_words: Set[str]) -> Table:
     """The header, and with it the delimiter, is where most of the model's category names are found."""
-    heads = [
-        (delimiter, line, [cell.strip() for cell in row])
-        for delimiter in _DELIMITERS
-        for line, row in islice(_rows(text[:1_000_000], delimiter, source), _HEADER_WITHIN)
-    ]
+    heads = [head for delimiter in _DELIMITERS for head in _heads(text, delimiter, source, header_words)]
     if not heads:
         raise InputError(f"{source} is empty")
-    delimiter, start, header = max(
-        heads,
-        key=lambda head: (len(header_words & {cell.casefold() for cell in head[2]}), -head[1], len(head[2])),
-    )
+    _, start, delimiter, header = max(heads, key=lambda head: (head.score, -head.line, len(head.cells)))
     lines, rows, width = [], [], len(header)
-    for line, row in _rows(text, delimiter, source):
+    for line, row in _rows(text, delimiter, source, strict=True):
         if line > start:
             if len(row) != width:
                 if "".join(row[width:]).strip():
@@ -39,12 +42,29 @@ def read_delimited(text: str, source: str, header_words: Set[str]) -> Table:
     return Table(header, list(zip(*rows, strict=True)) or [()] * width, source, lines, None, delimiter)
 
 
-def _rows(text: str, delimiter: str, source: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the number of its line."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+def _heads(text: str, delimiter: str, source: str, header_words: Set[str]) -> Iterator[_Head]:
+    """Categories may be called 1, 2, ..., but below a row as wide as a header those are counts."""
+    widest = 0
+    for line, row in islice(_rows(text[:1_000_000], delimiter, source, strict=False), _HEADER_WITHIN):
+        cells = [cell.strip() for cell in row]
+        found = header_words & {cell.casefold() for cell in cells}
+        yield _Head(sum(len(found) > widest or not word.isdigit() for word in found), line, delimiter, cells)
+        widest = max(widest, sum(map(bool, cells)))
+
+
+def _rows(text: str, delimiter: str, source: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with the number of its first line."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    line = 1
     try:
-        yield from ((reader.line_num, row) for row in reader if "".join(row).strip())
+        for row in reader:
+            if "".join(row).strip():
+                yield line, row
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
-            f"{source}, line {reader.line_num}: {error}; is a quotation mark unclosed?"
-        ) from None
+        if strict:
+            raise InputError(
+                f"{source}, line {line}: a quotation mark is unclosed or misplaced ({error})"
+            ) from None

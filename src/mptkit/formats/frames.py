@@ -1,6 +1,5 @@
 """Data that are already in Python: dataframes, mappings and arrays."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,17 @@ from mptkit.model.names import label_of
 from mptkit.model.specification import Specification
 
 
-def read_mapping(data: Mapping[Any, Any]) -> Table:
-    """{category: count}, or {column: values}."""
-    columns = [[value] if np.ndim(value) == 0 else list(value) for value in data.values()]
+def read_mapping(data: Any) -> Table:
+    """{category: count}, {column: values}, or a pandas Series."""
+    keys, values = zip(*data.items(), strict=True) if len(data) else ((), ())
+    columns = [[value] if is_single(value) else list(value) for value in values]
     if len({len(column) for column in columns}) > 1:
         raise InputError("the columns of the data differ in length")
-    return Table([label_of(key).strip() for key in data], columns)
+    return Table([label_of(key).strip() for key in keys], columns)
+
+
+def is_single(value: Any) -> bool:
+    return isinstance(value, str) or not np.iterable(value)
 
 
 def read_array(data: Any, spec: Specification) -> Table:

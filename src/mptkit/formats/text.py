@@ -5,6 +5,7 @@ from pathlib import Path
 import charset_normalizer
 
 from mptkit.errors import InputError
+from mptkit.model.names import composed
 
 
 def read_text(path: Path) -> str:
@@ -15,4 +16,4 @@ def read_text(path: Path) -> str:
     text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
         raise InputError(f"{path} is not a text file; save it as CSV or plain text, in UTF-8")
-    return str(text)
+    return composed(str(text))

@@ -88,7 +88,7 @@ def limits(solution: Solution, estimates: Estimates, critical: Floats | float, s
 
 
 def _find(ends: _Ends, x: Floats, guess: Floats) -> Floats:
-    """Walk out to each limit. Then search for the best optimum there, and walk on from it while that gains."""
+    """Walk out to each limit. Then find the best optimum there, and walk on from it while that gains."""
     size = 1 + np.abs(ends.estimate)
     width = np.where(guess > 0, np.minimum(guess, size), 0.05 * size)
     live = np.arange(len(x))

@@ -141,7 +141,7 @@ def _broken(spec: Specification, meaning: str, left: Expression, right: Expressi
     if len(involved) == 1 and spec.parameters[involved[0]].domain == "probability":
         needs = f"{meaning} is impossible" if stated else f"{involved[0]} would leave [0, 1]"
         return f"{needs}, and {involved[0]} is a probability unless it is declared positive or real"
-    return f"no values of {listing(dict.fromkeys(involved))} satisfy {meaning}"
+    return f"no values of {listing(dict.fromkeys(involved))} satisfy {meaning}" if involved else "it is false"
 
 
 class _Region:

@@ -31,6 +31,10 @@ def read_equations(
     written = [line for line in lines if line.text]
     if not written:
         raise InputError(f"{source or 'the model text'} has no equations")
+    if all(len(re.findall("[,;]", line.text)) > 1 for line in written[-2:]):
+        raise InputError(
+            f"{written[0].place}this looks like a table of data; a model has no commas or semicolons"
+        )
     if form is None:
         form = (
             "eqn" if 2 * sum(bool(_SIDE_BY_SIDE.search(x.text)) for x in written) > len(written) else "easy"
@@ -54,17 +58,15 @@ def _read_eqn(lines: list[_Line]) -> Specification:
         return replace(
             spec, notes=(f"{head.place}the count is {head.text}, but {len(body)} branches follow.",)
         )
-    own_tree = [branch for branch in body if branch.tree == head.text.split()[0]]
-    if not body or (own_tree and not _sums_to_one([branch.term for branch in own_tree])):
+    words = head.text.split()
+    own_tree = [branch for branch in body if branch.tree == words[0]]
+    repeats = len(words) > 2 and any(branch.category == words[1] for branch in own_tree)
+    if not body or repeats or (own_tree and not _sums_to_one([branch.term for branch in own_tree])):
         return assemble([_branch(head), *body])
     try:
-        first = _branch(head)
-    except InputError:
         return assemble(body)
-    # A title does not hold arithmetic, nor stand in a tree with other branches.
-    if not isinstance(first.term, str) or (own_tree and first.category in {b.category for b in own_tree}):
-        return assemble([first, *body])
-    return assemble(body)
+    except InputError as error:
+        raise InputError(f"{error} (the first line, {excerpt(head.text)}, was read as a title)") from None
 
 
 def _branch(line: _Line) -> Branch:
@@ -92,7 +94,9 @@ def _read_easy(lines: list[_Line], categories: Sequence[str] | None) -> Specific
             branches.append(tree[-1])
         elif tree and (line.blank or _sums_to_one([branch.term for branch in tree])):
             tree, number = [], number + 1
-    return replace(assemble(branches), labelled=categories is not None)
+    return replace(
+        assemble(branches, "a blank line between trees may be missing"), labelled=categories is not None
+    )
 
 
 def _term(text: str, place: str) -> Expression:

@@ -16,16 +16,18 @@ No word is reserved, and no text is ever executed.
 import math
 import re
 from typing import NamedTuple
+from unicodedata import digit
 
 from mptkit.errors import InputError, excerpt, listing
 from mptkit.model.expressions import FUNCTIONS, Expression, call
-from mptkit.model.names import LABELS, NAME, join_name, split_name
+from mptkit.model.names import LABELS, NAME, composed, join_name, split_name
 
 MAX_NESTING = 50
 MAX_FACTORS = 200
 
 _TOKEN = re.compile(rf"{NAME}(?:{LABELS})?|[0-9]*\.?[0-9]+\.?(?:[eE][-+]?[0-9]+)?|\*\*|[<>=]=|#.*|\S")
 _SYNONYMS = {"**": "^", "==": "=", "≤": "<=", "≥": ">=", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*"}
+_POWERS = re.compile(r"[²³⁴⁵⁶⁷⁸⁹](?![^\[]*\])")  # but not in a label
 _COMPARISONS = ("=", "<", "<=", ">", ">=")
 _DECLARATIONS = ("new", "positive", "real")
 _END = ""
@@ -71,11 +73,14 @@ def _is_name(token: str) -> bool:
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
-        tokens = [_SYNONYMS.get(token, token) for token in _TOKEN.findall(text)]
+        written = text if text.isascii() else _POWERS.sub(lambda x: f"^{digit(x[0])}", composed(text))
+        tokens = [_SYNONYMS.get(token, token) for token in _TOKEN.findall(written)]
         self._ahead = [_END, _END, *reversed(tokens)]  # a stack: the next token is last
         self._depth = 0
+        self._comma_hint = ""
 
     def statement(self) -> Declaration | Chain:
+        self._comma_hint = "; restrictions are separated by ';'"
         ahead = self._ahead
         if ahead[-1] in _DECLARATIONS and _is_name(ahead[-2]):
             kind = ahead.pop()
@@ -164,7 +169,7 @@ class _Parser:
         if token == "," and self._ahead[-1][:1].isdigit():
             raise self._error("write decimals with a point, as in 0.5")
         if token == ",":
-            raise self._error("a comma is out of place; restrictions are separated by ';'")
+            raise self._error("a comma is out of place" + self._comma_hint)
         if token == "[":
             raise self._error("""a copy is written P[young] or P[0,old], and P["high load"] with a space""")
         if token == "(" or token[:1].isalnum():

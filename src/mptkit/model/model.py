@@ -6,16 +6,15 @@ from functools import cached_property
 from itertools import product
 from typing import Literal
 
-import numpy as np
-
-from mptkit.errors import InputError, listing, unknown
+from mptkit.errors import InputError, listing
 from mptkit.model.coordinates import Parametrisation, parametrise
 from mptkit.model.copies import make_copies
 from mptkit.model.equations import read_equations
 from mptkit.model.expressions import evaluate, to_text
 from mptkit.model.names import label_of
 from mptkit.model.nested import Node, read_nested
-from mptkit.model.restrictions import restrict
+from mptkit.model.points import complete_point
+from mptkit.model.restrictions import apply_waiting, restrict
 from mptkit.model.specification import Specification
 
 Texts = str | Iterable[str]
@@ -31,6 +30,10 @@ class Model:
 
     spec: Specification = field(hash=False)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.spec, Specification):
+            raise InputError("make a model with Model.parse, Model.from_trees or read_model")
+
     @classmethod
     def parse(
         cls,
@@ -44,6 +47,8 @@ class Model:
 
         `categories` names the lines of an easy model. `source` names the text in messages.
         """
+        if not isinstance(text, str):
+            raise InputError(f"the equations must be one string, not {type(text).__name__}")
         return cls(read_equations(text, format, categories, source))
 
     @classmethod
@@ -75,9 +80,12 @@ class Model:
         The named `trees` (by default all) are copied with their parameters, except the `shared` ones.
         A copy is named `r[15]`. Factors whose names are not identifiers can be given in a dict.
         """
-        design = {name: _labels(name, levels) for name, levels in {**(factors or {}), **more_factors}.items()}
-        if not design:
+        for slip, meant in (("share", "shared"), ("tree", "trees")):
+            if slip in more_factors:
+                raise InputError(f"copies has no argument `{slip}`; it is `{meant}`")
+        if not isinstance(factors, Mapping | None) or not (factors or more_factors):
             raise InputError("name a factor and its levels, as in copies(age=['young', 'old'])")
+        design = {name: _labels(name, levels) for name, levels in {**(factors or {}), **more_factors}.items()}
         cells = [tuple(zip(design, labels, strict=True)) for labels in product(*design.values())]
         return Model(
             make_copies(self.spec, cells, None if trees is None else as_texts(trees), as_texts(shared))
@@ -85,16 +93,7 @@ class Model:
 
     def probabilities(self, values: Mapping[str, float]) -> dict[str, float]:
         """Each category's probability, given a value for every free parameter under any of its names."""
-        solved, point = self.parametrisation.solved, dict[str, float]()
-        for name, value in values.items():
-            if name not in self.spec.parameters:
-                raise InputError(unknown("parameter", name, self.spec.parameters))
-            point[same if isinstance(same := solved.get(name), str) else name] = value
-        if missing := [name for name in self.free_parameters if name not in point]:
-            raise InputError(f"no value was given for {listing(missing)}")
-        point |= {name: evaluate(expression, point) for name, expression in solved.items()}
-        if wrong := [name for name, value in values.items() if not np.isclose(point[name], value)]:
-            raise InputError(f"the value of {listing(wrong)} contradicts the restrictions")
+        point = complete_point(apply_waiting(self.spec, or_refuse=True), self.parametrisation, values)
         terms = (category.probability for tree in self.spec.trees for category in tree.categories)
         return {name: float(evaluate(term, point)) for name, term in zip(self.categories, terms, strict=True)}
 

@@ -1,6 +1,7 @@
 """The names of copies: `P[PMI]`, `m[11,35]`, `d["high load"]`, and the wildcard in `r[*,old]`."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -15,7 +16,12 @@ LABELS = rf"\[\s*{_LABEL}\s*(?:,\s*{_LABEL}\s*)*\]"
 
 def label_of(level: object) -> str:
     """The label for a level of a factor. 15 and 15.0 are both "15"."""
-    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else composed(str(level))
+
+
+def composed(text: str) -> str:
+    """With ü as one letter, however it was typed or saved."""
+    return unicodedata.normalize("NFC", text)
 
 
 def join_name(base: str, labels: Iterable[Label]) -> str:

@@ -101,7 +101,7 @@ class Branch(NamedTuple):
     place: str = ""  # where it was written, to begin a message: "model.eqn, line 3: "
 
 
-def assemble(branches: Sequence[Branch]) -> Specification:
+def assemble(branches: Sequence[Branch], if_over: str = "a branch may be there twice") -> Specification:
     """Gather branches into categories and trees, in order of appearance. Each tree must sum to 1."""
     grouped: dict[str, dict[str, list[Expression]]] = {}
     places: dict[str, str] = {}
@@ -122,7 +122,7 @@ def assemble(branches: Sequence[Branch]) -> Specification:
         raise InputError(f"{branches[0].place}two categories would both be called '{twice}'; rename one")
     values = sample_values(list(spec.parameters))
     for name, categories in grouped.items():
-        fault = fault_in_sum([term for terms in categories.values() for term in terms], values)
+        fault = fault_in_sum([term for terms in categories.values() for term in terms], values, if_over)
         if fault:
             raise InputError(f"{places[name]}tree '{name}' does not sum to 1: {fault}")
     return spec
@@ -134,7 +134,7 @@ def sample_values(parameters: Sequence[str]) -> dict[str, Floats]:
     return dict(zip(parameters, values, strict=True))
 
 
-def fault_in_sum(terms: Sequence[Expression], values: Mapping[str, Floats]) -> str:
+def fault_in_sum(terms: Sequence[Expression], values: Mapping[str, Floats], if_over: str = "") -> str:
     """What is wrong with these branches as a whole tree, or "" if they sum to 1."""
     totals = np.atleast_1d(evaluate(call("+", *terms), values))
     if np.abs(totals - 1).max() <= 1e-6:
@@ -147,5 +147,5 @@ def fault_in_sum(terms: Sequence[Expression], values: Mapping[str, Floats]) -> s
         return ""
     if abs(worst - 1) < 0.02 and np.ptp(totals) < 0.02:
         return f"it gives {worst:.6g} at a trial point; write a rounded constant as a fraction, such as 1/3"
-    likely = "missing" if worst < 1 else "there twice"
-    return f"it gives {worst:.3g} at a trial point, so a branch may be {likely} or mistyped"
+    likely = "a branch may be missing" if worst < 1 else if_over
+    return f"it gives {worst:.3g} at a trial point, so {likely}, or a term mistyped"

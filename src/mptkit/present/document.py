@@ -1,9 +1,11 @@
 """A display as a list of blocks, and its rendering for a terminal or a notebook."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import NamedTuple
+
+from rich.cells import cell_len
 
 _WIDTH = 100
 
@@ -29,23 +31,33 @@ def to_text(blocks: Iterable[Block]) -> str:
     text = ""
     for block in _filled(blocks):
         if isinstance(block, Heading):
-            text += f"{block.text}\n{'=' * min(len(block.text), _WIDTH)}\n"
+            text += f"{_printable(block.text)}\n{'=' * min(len(block.text), _WIDTH)}\n"
         elif isinstance(block, Lines):
             wrapped = (
-                textwrap.fill(x, _WIDTH, subsequent_indent="  ", break_on_hyphens=False) for x in block.lines
+                textwrap.fill(_printable(x), _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+                for x in block.lines
             )
             text += "\n".join(wrapped) + "\n\n"
         else:
-            widths = [max(map(len, column)) for column in zip(block.header, *block.rows, strict=True)]
-            rule = ["-" * width if title else "" for width, title in zip(widths, block.header, strict=True)]
-            template = "  ".join(
-                f"{{:{side}{width}}}" for side, width in zip(block.align, widths, strict=True)
-            )
-            text += (
-                "\n".join(template.format(*row).rstrip() for row in [block.header, rule, *block.rows])
-                + "\n\n"
-            )
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text.rstrip())
+            text += "\n".join(_grid_lines(block)) + "\n\n"
+    return text.rstrip()
+
+
+def _grid_lines(grid: Grid) -> Iterator[str]:
+    columns = []
+    for side, *cells in zip(grid.align, grid.header, *grid.rows, strict=True):
+        cells = list(map(_printable, cells))
+        lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+        width = max(lengths)
+        gaps = (" " * (width - length) for length in lengths)
+        padded = [cell + gap if side == "<" else gap + cell for cell, gap in zip(cells, gaps, strict=True)]
+        columns.append([padded[0], "-" * width if cells[0] else "", *padded[1:]])
+    return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _printable(text: str) -> str:
+    """Users' labels must not move the cursor or set colours."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def to_html(blocks: Iterable[Block]) -> str:

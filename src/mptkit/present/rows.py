@@ -26,7 +26,7 @@ def rows_display(
     listed = most_rows is None or len(data) <= most_rows
     return [
         Heading(f"Fits of {size} to each of {numbers.count(len(data), 'row')}"),
-        Lines(setting(analysis, data, ())),
+        Lines(setting(analysis, data, [data.id_name])),
         Lines([f"Warning: {text}" for text in warnings(analysis, data)]),
         Lines([*_summed(analysis.fit_test, "Sum over rows"), *([] if np.isnan(fit.aic[0]) else [criteria])]),
         _spread([analysis.parameters, *derived]),

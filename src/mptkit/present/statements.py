@@ -52,7 +52,8 @@ def caveats(test: Test, significance: Significance) -> list[str]:
 def setting(analysis: Analysis, data: Counts, used: Sequence[str]) -> list[str]:
     """What the fit rests on, besides the equations and the counts."""
     objective = analysis.settings.objective
-    unused = [name for name in data.others.header if name and name not in (*used, data.id_name)]
+    taken = {name.casefold() for name in (*used, *data.conditions, data.id_column or "", "")}
+    unused = [name for name in data.others.header if name.casefold() not in taken]
     return [
         *restrictions(analysis.model),
         *([] if objective == LIKELIHOOD else [f"Objective: {objective.name}"]),

@@ -1,0 +1,26 @@
+"""The examples in the README and the manual run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from mptkit.cli.process import run
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks(page, "python")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec("\n".join(blocks(page, "python")), {})
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    assert all(run(shlex.split(line)[1:]) == 0 for line in lines if line.startswith("mptkit "))
