@@ -202,14 +202,63 @@ def test_least_squares_averages_proportions_and_has_their_se():
     assert (fit.statistic, fit.p_method) == (pytest.approx(0.04), "bootstrap")
 
 
-def test_rating_signal_detection_recovers_its_parameters_with_ordered_criteria():
+def ratings(levels):
+    criteria = [f"c{k}" for k in range(1, levels)]
+
     def tree(z):
-        cuts = ["0", *(f"pnorm({z.format(c)})" for c in ("c1", "c2", "c3")), "1"]
+        cuts = ["0", *(f"pnorm({z.format(c)})" for c in criteria), "1"]
         return "\n".join(f"{high} - {low}" for low, high in pairwise(cuts))
 
-    model = mk.Model.parse(f"{tree('{}')}\n\n{tree('({}-mu)/sd')}").restrict(
-        "real c1, c2, c3, mu", "positive sd"
-    )
+    model = mk.Model.parse(f"{tree('{}')}\n\n{tree('({}-mu)/sd')}")
+    return model.restrict(f"real mu, {', '.join(criteria)}", "positive sd")
+
+
+def test_an_estimate_that_runs_to_infinity_is_not_determined():
+    for seed in range(4):
+        table = mk.fit(ratings(6), [9, 7, 1, 3, 0, 0, 4, 0, 0, 2, 3, 11], seed=seed).estimates
+        assert set(table.index[table["flag"] == "not determined"]) == {"c4", "c5", "mu", "sd"}
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(0, 0.001), (0, 10), (350, 50), (40_000, 100)])
+def test_a_fit_does_not_depend_on_the_unit_of_a_parameter(origin, unit):
+    def curve(origin, unit):
+        terms = {f"x{i}": f"l/2 + (1-l)*pnorm(({origin + i * unit} - m)/s)" for i in range(1, 6)}
+        model = mk.Model.from_trees({x: (term, f"{x}.yes", f"{x}.no") for x, term in terms.items()})
+        return mk.fit(model.restrict("real m", "positive s"), successes(x1=6, x2=20, x3=50, x4=81, x5=95))
+
+    plain, scaled = curve(-3, 1), curve(origin, unit)
+    assert (scaled.g2, scaled.df) == (pytest.approx(plain.g2), 2)
+    limits = row(scaled, "s")[["estimate", "lower", "upper"]].to_numpy(float) / unit
+    assert limits == pytest.approx(row(plain, "s")[["estimate", "lower", "upper"]].to_numpy(float), rel=1e-5)
+
+
+def test_a_corner_with_no_slope_is_no_ridge():
+    fit = mk.fit(binomials("a", "b").restrict(".5 < a < b"), successes(20, a=8, b=10))
+    assert values(fit) == pytest.approx({"a": 0.5, "b": 0.5})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_interval_leaves_a_corner_where_a_product_has_no_slope(seed):
+    fit = mk.fit(binomials(*"abcd").restrict("a < b < c < d"), successes(20, a=0, b=0, c=0, d=0), seed=seed)
+    pooled_trials = np.array([80, 60, 40, 20])
+    assert list(fit.estimates["upper"]) == pytest.approx(1 - np.exp(-3.841459 / 2 / pooled_trials), abs=1e-6)
+
+
+@pytest.mark.parametrize("term", ["sqrt(a)", "a^1.5"])
+def test_a_bound_with_an_infinite_derivative_is_reached(term):
+    fit = mk.fit(mk.Model.from_trees({"t": (term, "yes", "no")}), {"yes": 0, "no": 20})
+    assert row(fit, "a")[["estimate", "lower", "flag"]].tolist() == [0, 0, "boundary"]
+
+
+def test_an_empty_tree_within_an_order_puts_nothing_on_a_boundary():
+    counts = successes(20, a=5, c=15) | successes(0, b=0)
+    table = mk.fit(binomials(*"abc").restrict("a < b < c"), counts).estimates
+    assert list(table["flag"]) == ["", "not identified", ""]
+    assert table["se"]["c"] == pytest.approx(math.sqrt(0.75 * 0.25 / 20))
+
+
+def test_rating_signal_detection_recovers_its_parameters_with_ordered_criteria():
+    model = ratings(4)
     truth = {"c1": -0.5, "c2": 0.6, "c3": 1.7, "mu": 1.4, "sd": 1.3}
     assert values(
         mk.fit(model, {k: 500 * p for k, p in model.probabilities(truth).items()})

@@ -15,7 +15,7 @@ from mptkit.engine import graph as op
 from mptkit.engine.graph import Graph
 from mptkit.engine.interpreter import evaluate
 from mptkit.engine.newton import Jobs, differentiate, minimise
-from mptkit.engine.starts import Box, scatter
+from mptkit.engine.starts import Starts
 from mptkit.engine.tape import Tape, record
 
 ROUGH, FINE = 1e-6, 1e-13  # tolerances: to tell optima apart, and to report one
@@ -52,10 +52,7 @@ class Found(NamedTuple):
 
 
 class Problem:
-    """Minimise the sum of `terms` over `variables` in a box, with every one of `constraints` ≥ 0.
-
-    The terms must vanish where all `data` are 0.
-    """
+    """Minimise the sum of `terms` over `variables` in a box, with every one of `constraints` ≥ 0."""
 
     def __init__(
         self,
@@ -64,35 +61,25 @@ class Problem:
         data: Sequence[int],
         terms: Sequence[int],
         constraints: Sequence[int],
-        box: Box,
+        starts: Starts,
         blocks: Blocks | None,
     ) -> None:
-        self.box, self.blocks = box, blocks
-        self._n_data, self._n_constraints = len(data), len(constraints)
+        self.starts, self.box, self.blocks = starts.draw, starts.box, blocks
+        self._n_constraints = len(constraints)
         self._graph, self._inputs, self._terms = graph, [*variables, *data], terms
         stiffness, anchors = graph.inputs(len(constraints)), graph.inputs(len(constraints))
         springs = [
-            spring(graph, k, graph.apply(op.RAMP, graph.sub(anchor, constraint)))
+            graph.spring(k, graph.apply(op.RAMP, graph.sub(anchor, constraint)))
             for k, anchor, constraint in zip(stiffness, anchors, constraints, strict=True)
         ]
         self._constraints = record(graph, variables, constraints) if constraints else None
         value = graph.total([*terms, *springs])
         self.function = differentiate(graph, value, variables, [*data, *stiffness, *anchors])
-        self._starts: dict[tuple[int, int, int], Floats] = {}
 
     @cached_property
     def terms(self) -> Tape:
         """From (variables, data) to the value of each term."""
         return record(self._graph, self._inputs, self._terms)
-
-    def starts(self, count: int, seed: int, batch: int) -> Floats:
-        """Scattered points, pushed inside the inequalities. Each batch is a fresh set."""
-        if (count, seed, batch) not in self._starts:
-            points = scatter(self.box, count, np.random.default_rng([seed, batch]))
-            if self._constraints:
-                points = self._push_inside(points, self._constraints)
-            self._starts[count, seed, batch] = points
-        return self._starts[count, seed, batch]
 
     def descend(
         self, data: Floats, starts: Floats, tolerance: float, threads: int, pinned: Bools | None = None
@@ -117,19 +104,8 @@ class Problem:
 
     def _jobs(self, data: Floats, starts: Floats, tolerance: float, pinned: Bools | None = None) -> Jobs:
         pinned = np.zeros(len(self.box.lower), bool) if pinned is None else pinned
-        max_steps = 2000 if tolerance < ROUGH else 300
+        max_steps = 2000 if tolerance <= FINE else 300
         return Jobs(data, starts, self.box.lower, self.box.upper, pinned, tolerance, max_steps)
-
-    def _push_inside(self, points: Floats, constraints: Tape) -> Floats:
-        """Minimise the springs alone, anchored a little inside: on the edge a likelihood may be 0."""
-        for margin in (0.02, 1e-3, 1e-6):
-            outside = ~(evaluate(constraints, points) > 0).all(axis=1)
-            if not outside.any():
-                break
-            data = np.repeat([0.0, margin**-2, margin], [self._n_data, *[self._n_constraints] * 2])
-            todo = self._jobs(data[None], points[None, outside], ROUGH)
-            points[outside] = minimise(self.function, todo, 1).x[0]
-        return points
 
     def _descend_within(self, constraints: Tape, todo: Jobs, threads: int) -> Found:
         shape, size = (len(todo.data), todo.starts.shape[1]), todo.starts.shape[2]
@@ -158,8 +134,3 @@ class Problem:
         value[~(error <= 1e-6)] = np.inf
         results = (x, value, converged, stiffness * anchors)
         return Found._make(array.reshape(*shape, *array.shape[1:]) for array in results)
-
-
-def spring(graph: Graph, stiffness: int, stretch: int) -> int:
-    """The energy ½·stiffness·stretch²."""
-    return graph.mul(graph.mul(graph.constant(0.5), stiffness), graph.mul(stretch, stretch))

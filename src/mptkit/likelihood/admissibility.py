@@ -44,5 +44,5 @@ def require_finite(solution: Solution, place: Callable[[int], str]) -> None:
             )
     raise InputError(
         f"{place(row)}no starting point gave every observed category a probability above 0; "
-        "if a parameter is positive or real and far from 1 in size, give it bounds, as in '200 < c < 900'"
+        "check the equations, and give bounds to positive and real parameters, as in '200 < c < 900'"
     )

@@ -17,7 +17,7 @@ def on_edge(model: Model, values: Mapping[str, Floats]) -> dict[str, Bools]:
     edge = {}
     for name in model.free_parameters:
         lower, upper = DOMAINS[model.spec.parameters[name].domain]
-        edge[name] = (values[name] <= lower) | (values[name] >= upper - 1e-15)
+        edge[name] = (values[name] <= lower + TOUCHING) | (values[name] >= upper - TOUCHING)
     for limit in model.parametrisation.limits:
         active = evaluate(limit.gap, values) <= TOUCHING
         for name in set(names(limit.gap)):

@@ -24,7 +24,7 @@ class Shape(NamedTuple):
 
 
 def shape(solution: Solution, part: Part, rows: slice) -> Shape:
-    """Variances hold every active bound fixed. Flatness holds only those that the objective presses on."""
+    """Variances hold every active bound fixed. A ridge may leave one that the objective does not press on."""
     data, x = solution.of_part(part, rows)
     multipliers = solution.multipliers[rows][:, part.constraints]
     slope, hessian = part.problem.lagrangian(data, x, multipliers)
@@ -33,22 +33,27 @@ def shape(solution: Solution, part: Part, rows: slice) -> Shape:
     hessian = np.nan_to_num(hessian * scale[:, :, None] * scale[:, None, :])
     gradients = gradients * scale[:, None, :]
     normals = np.nan_to_num(part.gaps.jacobian(x)) * scale[:, None, :]
-    at_bound = (x <= part.box.lower) | (x >= part.box.upper)
-
+    at_bound = (x <= part.box.lower + TOUCHING) | (x >= part.box.upper - TOUCHING)
     pressed = at_bound & (np.abs(slope) > _PRESSING)
-    sizes, directions = _spectrum(hessian, pressed, normals * (multipliers > _PRESSING)[:, :, None])
-    flat = sizes < _FLAT
-    drift = np.linalg.norm(gradients @ (directions * flat[:, None, :]), axis=2)
-    adrift = drift > 1e-3 * np.linalg.norm(gradients, axis=2)
 
+    # With the other bounds released, downward curvature is no ridge: it leads out of the box.
+    sizes, directions = _spectrum(hessian, pressed, normals * (multipliers > _PRESSING)[:, :, None])
+    released = directions * (np.abs(sizes) < _FLAT)[:, None, :]
+    idle = (
+        ~pressed & (np.abs(np.einsum("rii->ri", hessian)) < _FLAT) & ~multipliers.any(axis=1, keepdims=True)
+    )
     sizes, directions = _spectrum(hessian, at_bound, normals * (part.gaps(x) <= TOUCHING)[:, :, None])
+    held = directions * (sizes < _FLAT)[:, None, :]
+    flat = np.concatenate([released, held, np.eye(x.shape[1]) * idle[:, None, :]], axis=2)
+    adrift = np.linalg.norm(gradients @ flat, axis=2) > 1e-3 * np.linalg.norm(gradients, axis=2)
+
     half = directions / np.sqrt(np.where(sizes < _FLAT, np.inf, sizes))[:, None, :]  # of the inverse Hessian
     root, inflation = gradients @ half, np.ones(adrift.shape)
     if isinstance(part.objective, LeastSquares):
         plain = (root**2).sum(axis=2)
         root = root @ half.mT @ (_score_root(solution, part, rows) * scale[:, :, None])
         inflation = (root**2).sum(axis=2) / np.where(plain > 0, plain, np.nan)
-    return Shape(np.asarray(flat.any(axis=1)), adrift, root, inflation)
+    return Shape(np.asarray(flat.any(axis=(1, 2))), adrift, root, inflation)
 
 
 def _spectrum(hessian: Floats, held: Bools, normals: Floats) -> tuple[Floats, Floats]:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from mptkit.arrays import Bools, Floats
 from mptkit.engine.search import SEVERAL_OPTIMA, chunks, noise, rivals
-from mptkit.likelihood.boundaries import on_edge
+from mptkit.likelihood.boundaries import TOUCHING, on_edge
 from mptkit.likelihood.curvature import shape
-from mptkit.likelihood.identification import unidentified
+from mptkit.likelihood.identification import generic_points, unidentified
 from mptkit.likelihood.part import Part
 from mptkit.likelihood.solution import Solution
 from mptkit.model.expressions import Expression, enclose, evaluate, names, substitute
@@ -21,6 +21,7 @@ from mptkit.model.specification import DOMAINS
 _TIE = 1e-8  # in the objective
 _APART = 1e-3  # in a quantity
 _CONTINUUM = 8  # distinct values
+_RUNAWAY = 1e4  # times its usual size, on a ridge, is a quantity on its way to infinity
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,12 @@ def estimate(solution: Solution, quantities: Sequence[Expression]) -> Estimates:
     plan, rows = solution.plan, len(solution.x)
     size = (rows, len(quantities))
     named = plan.named(solution.x)
-    edge = on_edge(plan.model, named)
     ranges = {name: DOMAINS[p.domain] for name, p in plan.model.spec.parameters.items()}
     ranges |= plan.parametrisation.bounds
-    value, boundary, limits = np.empty(size), np.zeros(size, bool), np.empty((len(quantities), 2))
+    value, limits = np.empty(size), np.empty((len(quantities), 2))
     for k, quantity in enumerate(quantities):
         limits[k] = enclose(quantity, ranges)
         value[:, k] = np.clip(evaluate(quantity, named), *limits[k])
-        for name in set(names(substitute(quantity, plan.parametrisation.solved))):
-            boundary[:, k] |= edge[name]
 
     parts = plan.parts_of(quantities)
     se, inflation, alternative = (np.full(size, np.nan) for _ in range(3))
@@ -73,18 +71,31 @@ def estimate(solution: Solution, quantities: Sequence[Expression]) -> Estimates:
     for part in parts:
         own = part.quantities
         fixed[own] = False
+        usual = 1 + np.abs(np.nan_to_num(part.values(generic_points(part)))).max(axis=0)
         for chunk in chunks(
             rows, (SEVERAL_OPTIMA + len(part.coordinates)) * (len(part.coordinates) + len(own))
         ):
             local = shape(solution, part, chunk)
             other, many = _ties(solution, part, chunk, value[chunk, own])
-            adrift[chunk, own] |= local.adrift | (np.isfinite(other) & (many | local.ridge[:, None]))
+            strayed = np.isfinite(other) | (np.abs(value[chunk, own]) > _RUNAWAY * usual)
+            adrift[chunk, own] |= local.adrift | many | (strayed & local.ridge[:, None])
             se[chunk, own], inflation[chunk, own] = np.linalg.norm(local.root, axis=2), local.inflation
             alternative[chunk, own] = other
 
     structural = unidentified(parts, solution.totals > 0, len(quantities))
     unknown = structural | adrift
-    value[unknown] = alternative[unknown] = se[unknown | boundary] = np.nan
+    value[unknown] = alternative[unknown] = np.nan
+    # A parameter without an estimate may rest on a neighbour by chance, which makes no inequality active.
+    edge = on_edge(
+        plan.model, named | {q: value[:, k] for k, q in enumerate(quantities) if isinstance(q, str)}
+    )
+    boundary = np.zeros(size, bool)
+    for k, quantity in enumerate(quantities):
+        for name in set(names(substitute(quantity, plan.parametrisation.solved))):
+            boundary[:, k] |= edge[name]
+    for end in limits.T:  # a bound with an infinite slope, as that of sqrt(a), is approached but not met
+        value = np.where(boundary & np.isclose(value, end, 0, TOUCHING), end, value)
+    se[unknown | boundary] = np.nan
     flags = (fixed, structural, unknown & ~structural & ~fixed, boundary & ~unknown)
     return Estimates(quantities, parts, limits, value, se, inflation, *flags, alternative)
 

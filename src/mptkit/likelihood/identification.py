@@ -52,7 +52,7 @@ def unidentified(parts: Sequence[Part], present: Bools, quantities: int) -> Bool
 
 def generic_points(part: Part) -> Floats:
     """Interior points, the same whatever the seed."""
-    return part.starts(_POINTS)
+    return part.starts.draw(_POINTS, 0, 0)
 
 
 def _patterns(present: Bools) -> Iterator[tuple[Ints, Bools]]:

@@ -10,12 +10,12 @@ from mptkit.arrays import Floats, Ints
 from mptkit.engine.derivatives import Derivatives
 from mptkit.engine.interpreter import evaluate
 from mptkit.engine.lowering import Lowering
-from mptkit.engine.problem import Blocks, Problem, spring
-from mptkit.engine.starts import Box, scatter
+from mptkit.engine.problem import Blocks, Problem
+from mptkit.engine.starts import Box, Starts
 from mptkit.engine.tape import Tape, record
 from mptkit.errors import InputError
 from mptkit.likelihood.objectives import Objective
-from mptkit.model.expressions import Expression
+from mptkit.model.expressions import Expression, steep_arguments
 from mptkit.model.linkage import components
 from mptkit.model.model import Model
 
@@ -92,11 +92,15 @@ class Part:
         """The data of `problem`, from the whole model's counts and each category's tree total."""
         return self.objective.data(counts[:, self.categories], totals[:, self.categories])
 
-    def starts(self, count: int) -> Floats:
-        """Points inside the restrictions. Without constraints, that takes no tape."""
-        if len(self.constraints):
-            return self.problem.starts(count, 0, 0)
-        return scatter(self.box, count, np.random.default_rng(0))
+    @cached_property
+    def starts(self) -> Starts:
+        trees, lowering = self._model.spec.trees, self._lowering()
+        terms = [c.probability for t in self._members.trees for c in trees[t].categories]
+        terms += [self._model.parametrisation.definitions[name] for name in self._members.defined]
+        arguments = dict.fromkeys(lowering.node(z) for term in terms for z in steep_arguments(term))
+        return Starts(
+            self.box, lowering.graph, lowering.variables, [*map(lowering.node, self._gaps)], [*arguments]
+        )
 
     @cached_property
     def probabilities(self) -> Outputs:
@@ -150,7 +154,7 @@ class Part:
         data, terms = self.objective.terms(graph, probabilities)
         stiffness, anchors = graph.inputs(len(pulled)), graph.inputs(len(pulled))
         for k, anchor, quantity in zip(stiffness, anchors, pulled, strict=True):
-            terms.append(spring(graph, k, graph.sub(lowering.node(quantity), anchor)))
+            terms.append(graph.spring(k, graph.sub(lowering.node(quantity), anchor)))
         blocks = None
         if any(self._block.values()):
             trees = self._model.spec.trees
@@ -160,7 +164,7 @@ class Part:
             blocks = Blocks(np.array([self._block[i] for i in self.coordinates.tolist()]), np.array(of_term))
         constraints = [lowering.node(gap) for gap in self._gaps]
         return Problem(
-            graph, lowering.variables, [*data, *stiffness, *anchors], terms, constraints, self.box, blocks
+            graph, lowering.variables, [*data, *stiffness, *anchors], terms, constraints, self.starts, blocks
         )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Bools, Floats, Ints
 from mptkit.engine.problem import Found
 from mptkit.engine.search import FEWEST_STARTS, SEVERAL_OPTIMA, Options, challenge, chunks, rivals
 from mptkit.likelihood.estimates import Estimates
@@ -19,6 +19,7 @@ from mptkit.likelihood.solution import Solution
 _STIFFNESS = 100.0  # of the spring, as a multiple of the profile's own curvature
 _ENDLESS = 1e6  # a limit this many times further than the estimate's size is infinite
 _MAX_PULLS = 60
+_MAX_STALLS = 3
 _MAX_CHALLENGES = 4
 
 
@@ -92,27 +93,30 @@ def _find(ends: _Ends, x: Floats, guess: Floats) -> Floats:
     size = 1 + np.abs(ends.estimate)
     width = np.where(guess > 0, np.minimum(guess, size), 0.05 * size)
     live = np.arange(len(x))
-    distance = _walk(ends, live, x, width)
+    distance, stalled = _walk(ends, live, x, width)
     for _ in range(_MAX_CHALLENGES):
         live = live[distance[live] < ends.room[live]]
         if not len(live):
             break
         width = np.where(distance > 1e-12, distance, width)
         stiffness = _STIFFNESS * 2 * ends.rise[live] / width[live] ** 2
-        springs = ends.springs(live, stiffness, distance[live] + width[live] / _STIFFNESS)
+        # A walk may stall where the quantity has no slope, as a·b at (0, 0). Only a long pull leaves that.
+        springs = ends.springs(
+            live, stiffness, distance[live] + width[live] / np.where(stalled[live], 1, _STIFFNESS)
+        )
         x[live] = challenge(ends.part.pulled, springs, x[live], ends.options).x
-        further = _walk(ends, live, x, width)
+        further, stalled[live] = _walk(ends, live, x, width)
         gained = further > distance[live] + 1e-4 * width[live]
         live = live[gained]
         distance[live] = further[gained]
     return distance
 
 
-def _walk(ends: _Ends, which: Ints, x: Floats, guess: Floats) -> Floats:
-    """The distance to the limit along the branch of the profile through x, which is moved along.
+def _walk(ends: _Ends, which: Ints, x: Floats, guess: Floats) -> tuple[Floats, Bools]:
+    """The distance to the limit along the profile's branch through x, and whether it ended in a stall.
 
-    The limit lies between `inner` and `outer`. A pull that moves neither is a stall, and stiffens the
-    spring: the quantity may be at the end of its range, or just held by a steep slope.
+    x is moved along. The limit lies between `inner` and `outer`. A pull that moves neither is a stall, and
+    stiffens the spring: the quantity may be at the end of its range, or just held by a steep slope.
     """
     inner = np.where(ends.root(which, x[which]) < 1, np.maximum(ends.distance(which, x[which]), 0), 0)
     outer, answer, stalls = np.full(len(which), np.inf), inner.copy(), np.zeros(len(which))
@@ -147,6 +151,6 @@ def _walk(ends: _Ends, which: Ints, x: Floats, guess: Floats) -> Floats:
         arrived = (np.abs(root - 1) < 1e-3) & (np.abs(newton - at) < 0.01 * width)
         endless = low > _ENDLESS * (1 + np.abs(ends.estimate[rows]))
         answer[live] = np.where(arrived, newton, np.where(endless, np.inf, low))
-        cornered = (low >= ends.room[rows]) | (high - low < 1e-7 * width) | (stalls[live] >= 3)
+        cornered = (low >= ends.room[rows]) | (high - low < 1e-7 * width) | (stalls[live] >= _MAX_STALLS)
         live = live[~(arrived | endless | cornered)]
-    return answer
+    return answer, (stalls >= _MAX_STALLS) & np.isinf(outer)

@@ -62,6 +62,9 @@ def _solve(left: Expression, right: Expression, reasons: list[str]) -> tuple[str
         return None if left == right else (right, left)
     for side, other in ((left, right), (right, left)):
         if isinstance(side, str) and side not in names(other):
+            match other:
+                case Call("/", (str(top), str(bottom))) if top != bottom:  # a = s*b holds at b = 0 too
+                    return top, call("*", side, bottom)
             return side, other
     mentions = Counter([*names(left), *names(right)])
     difference = call("-", left, right)

@@ -54,6 +54,19 @@ def names(expression: Expression) -> Iterator[str]:
             yield from names(operand)
 
 
+def steep_arguments(expression: Expression) -> list[Expression]:
+    """What stands inside pnorm and exp, and the log of a high or varying power. A polynomial has none."""
+    if not isinstance(expression, Call):
+        return []
+    operator, operands = expression
+    found = [z for operand in operands if isinstance(operand, Call) for z in steep_arguments(operand)]
+    if operator in ("pnorm", "exp"):
+        found.append(operands[0])
+    elif operator == "^" and not (isinstance(operands[1], float) and abs(operands[1]) <= 8):
+        found.append(call("*", operands[1], call("log", operands[0])))
+    return found
+
+
 def substitute(expression: Expression, replacements: Mapping[str, Expression]) -> Expression:
     if isinstance(expression, Call):
         return call(expression.operator, *[substitute(x, replacements) for x in expression.operands])

@@ -9,7 +9,7 @@ from mptkit.errors import listing
 from mptkit.likelihood.analysis import Analysis, Test
 from mptkit.likelihood.objectives import LIKELIHOOD, LeastSquares
 from mptkit.likelihood.significance import Significance
-from mptkit.model.expressions import Call, Expression, names
+from mptkit.model.expressions import names, steep_arguments
 from mptkit.model.model import Model
 from mptkit.present import numbers
 
@@ -77,7 +77,8 @@ def likely_mistakes(analysis: Analysis) -> list[str]:
                 f"Every tree adds up to {whole}. If these are {kind}, intervals and tests are wrong: "
                 "they need counts."
             )
-    on_scale = {name for tree in spec.trees for c in tree.categories for name in _on_a_scale(c.probability)}
+    terms = (category.probability for tree in spec.trees for category in tree.categories)
+    on_scale = {name for term in terms for z in steep_arguments(term) for name in names(z)}
     estimates = analysis.parameters.estimates
     at_end = ((estimates.value == 0) | (estimates.value == 1)).any(axis=0) & ~estimates.fixed
     confined = [
@@ -91,12 +92,3 @@ def likely_mistakes(analysis: Analysis) -> list[str]:
             f"a restriction declares it otherwise, as in 'real {confined[0]}' or 'positive {confined[0]}'."
         )
     return lines
-
-
-def _on_a_scale(expression: Expression) -> list[str]:
-    """The parameters inside pnorm, exp or an exponent, where a probability is the exception."""
-    if not isinstance(expression, Call):
-        return []
-    if expression.operator in ("pnorm", "exp", "^"):
-        return list(names(expression.operands[-1]))
-    return [name for operand in expression.operands for name in _on_a_scale(operand)]
