@@ -111,6 +111,14 @@ def test_a_sum_over_rows_is_simulated_as_a_sum():
     )
 
 
+def test_a_sum_over_people_near_ceiling_is_not_rejected_for_being_simulated_from_estimates():
+    """Half of these simulated people make no error, so plain replicates fit far better than true data do."""
+    model, rng = binomials(*"abcd").restrict("a = b = c = d"), np.random.default_rng(0)
+    samples = [simulate(model, {"a": 0.99}, 20, rng, 300) for _ in range(40)]
+    p = [mk.fit_each(model, data, draws=39, seed=seed).sum["p"] for seed, data in enumerate(samples)]
+    assert np.mean(p) > 0.3
+
+
 def test_tests_in_each_row_equal_tests_of_single_fits():
     rows = [successes(a=30, b=50), successes(a=45, b=40)]
     tests = mk.fit_each(binomials("a", "b"), pd.DataFrame(rows)).test("a = b")

@@ -32,7 +32,6 @@ def run(arguments: Sequence[str]) -> int:
     """Results go to standard output, and progress and notes to standard error. Returns the exit status."""
     log, handler = logging.getLogger("mptkit"), logging.StreamHandler()
     log.addHandler(handler)
-    log.setLevel(logging.INFO)
     try:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

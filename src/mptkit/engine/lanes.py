@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from mptkit.arrays import Floats
 
-WIDTH = 32
+WIDTH = 32  # a power of two, up to 64
 
 # For annotations: these values exist only inside compiled code.
 Lanes: TypeAlias = Any

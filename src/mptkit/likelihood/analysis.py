@@ -13,13 +13,14 @@ from mptkit.engine.search import Options
 from mptkit.errors import InputError, excerpt
 from mptkit.likelihood import profile
 from mptkit.likelihood.admissibility import require_feasible
+from mptkit.likelihood.bootstrap import Effort, choose_effort
 from mptkit.likelihood.estimates import Estimates, estimate
 from mptkit.likelihood.goodness import Goodness, g_squared, goodness
 from mptkit.likelihood.identification import Dimensions, dimensions
 from mptkit.likelihood.objectives import Objective
 from mptkit.likelihood.plan import Plan
 from mptkit.likelihood.significance import Question, Significance, for_each_row, for_the_sum, pose
-from mptkit.likelihood.solution import Solution, solve, to_statistic
+from mptkit.likelihood.solution import Solution, solve
 from mptkit.model.expressions import Expression, to_text
 from mptkit.model.grammar import parse_expression
 from mptkit.model.linkage import linked_trees, subset
@@ -32,6 +33,7 @@ class Settings(NamedTuple):
     level: float
     draws: int | None  # for each simulated p-value; None lets them stop early
     options: Options
+    groups: int = 1  # how many groups are analysed apart, this being one
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,7 @@ class Test:
     @cached_property
     def statistic(self) -> Floats:
         null = self.null.solution
-        return (
-            null.statistic
-            if self.wider is None
-            else to_statistic(null.plan.objective, null.value, -self.wider.solution.value)
-        )
+        return null.statistic if self.wider is None else null.excess_over(self.wider.solution)
 
     @cached_property
     def delta_g2(self) -> Floats:
@@ -89,11 +87,16 @@ class Test:
 
     @cached_property
     def rows(self) -> Significance:
-        return for_each_row(self._question, self.null.settings.draws)
+        return for_each_row(self._question, self._effort)
 
     @cached_property
     def sum(self) -> Significance:
-        return for_the_sum(self._question, self.null.settings.draws)
+        return for_the_sum(self._question, self._effort)
+
+    @property
+    def _effort(self) -> Effort:
+        solution, settings = self.null.solution, self.null.settings
+        return choose_effort(settings.draws, len(solution.x) * settings.groups, solution.plan.size)
 
     @cached_property
     def _question(self) -> Question:
@@ -159,15 +162,15 @@ class Analysis:
         )
         if any(len(own) > 1 for own in spanned):
             return None
-        return [self._on_trees(self.model, trees) for trees in groups]
+        return [self._on_trees(self.model, trees, len(groups)) for trees in groups]
 
     @property
     def _fixed(self) -> set[str]:
         return {name for name, value in self.model.parametrisation.solved.items() if isinstance(value, float)}
 
-    def _on_trees(self, model: Model, trees: Sequence[int]) -> "Analysis":
+    def _on_trees(self, model: Model, trees: Sequence[int], groups: int = 1) -> "Analysis":
         counts = self.solution.counts[:, np.isin(self.solution.plan.tree_of, trees)]
-        return Analysis(Model(subset(model.spec, trees)), counts, self.settings)
+        return Analysis(Model(subset(model.spec, trees)), counts, self.settings._replace(groups=groups))
 
     def _quantities(self, expressions: Sequence[Expression]) -> Quantities:
         names = [to_text(expression) for expression in expressions]

@@ -11,13 +11,22 @@ from mptkit.engine.draws import draw_counts
 from mptkit.engine.search import chunks
 from mptkit.likelihood.solution import Solution, refit
 
-# (most draws, exceedances that end them early)
-_CAREFUL = (9999, 1000)  # for a single fit
-_QUICK = (999, 50)  # for each of many rows, for their sum, and for a large model
-_LARGE = 40  # free parameters
-
 _TIE = 2e-5  # in the objective. A replicate that ties with the data counts as an exceedance.
 _log = logging.getLogger("mptkit")
+
+
+class Effort(NamedTuple):
+    most: int  # draws
+    enough: int  # exceedances that end them early
+
+
+def choose_effort(draws: int | None, rows: int, parameters: int) -> Effort:
+    """The draws that were asked for, or else fewer where there are many rows or each fit is slow."""
+    if draws is not None:
+        return Effort(draws, draws + 1)
+    if rows <= 10 and parameters <= 40:
+        return Effort(9999, 1000)
+    return Effort(999, 50) if rows <= 5000 else Effort(199, 10)
 
 
 class Experiment(NamedTuple):
@@ -27,16 +36,14 @@ class Experiment(NamedTuple):
 
 
 def simulated_p(
-    experiment: Experiment, groups: Ints, observed: Floats, draws: int | None
+    experiment: Experiment, groups: Ints, observed: Floats, effort: Effort
 ) -> tuple[Floats, Ints]:
     """The p of each observed statistic, which is a sum over a row of `groups`, and the draws that it took.
 
     p is exceedances / draws if they ended early, and else (exceedances + 1) / (draws + 1).
     """
     null = experiment.null
-    most, enough = _CAREFUL if len(null.x) == 1 and null.plan.size <= _LARGE else _QUICK
-    if draws is not None:
-        most, enough = draws, draws + 1
+    most, enough = effort
     threshold = observed * null.plan.objective.scale / 2 - _TIE
     p = np.where(
         np.isinf(observed), 0.0, 1.0
@@ -56,7 +63,7 @@ def simulated_p(
             )
             if time.monotonic() - said > 5:
                 said = time.monotonic()
-                _log.info(
+                _log.warning(
                     "Simulating p-values: %d of at most %d draws.",
                     done + batch * chunk.start // len(jobs),
                     most,

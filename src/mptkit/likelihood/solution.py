@@ -41,6 +41,10 @@ class Solution:
     def expected(self) -> Floats:
         return np.where(self.totals > 0, self.totals * self.probabilities, 0.0)
 
+    def excess_over(self, wider: "Solution") -> Floats:
+        """ΔG², or what stands for it, against a wider model on the same counts."""
+        return to_statistic(self.plan.objective, self.value, -wider.value)
+
     def of_part(self, part: Part, rows: slice | Ints) -> tuple[Floats, Floats]:
         """The part's data and its best point, for some rows."""
         return part.data(self.counts[rows], self.totals[rows]), self.x[rows][:, part.coordinates]

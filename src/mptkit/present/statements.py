@@ -39,6 +39,8 @@ def caveats(test: Test, significance: Significance) -> list[str]:
     elif significance.simulated[0]:
         reasons = listing(reason for reason, holds in significance.doubts.items() if holds[0])
         source = f"p is from {numbers.count(significance.draws[0], 'draw')}"
+        if significance.factor[0] >= 1.005:
+            source += f", each multiplied by {numbers.decimal(significance.factor[0])} to offset their bias"
         source = source if significance.draws[0] else "Every draw would fit as badly or worse"
         usual = significance.p_chi2[0]
         aside = "" if np.isnan(usual) else f" (it would give {numbers.p_clause(usual)})"
