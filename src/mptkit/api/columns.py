@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from mptkit.likelihood.analysis import Analysis, Quantities, Test
-from mptkit.likelihood.significance import Significance
 
 Columns = dict[str, Any]
 
 
 def verdict_columns(test: Test, *, summed: bool = False) -> Columns:
     """For the test of the fit itself, or of a hypothesis."""
-    significance: Significance = test.sum if summed else test.rows
+    significance = test.sum if summed else test.rows
     values = {
         "g2" if test.wider is None else "delta_g2": test.delta_g2,
         "df": test.df,
@@ -42,10 +41,11 @@ def fit_columns(analysis: Analysis) -> Columns:
 def estimate_columns(tables: Sequence[Quantities]) -> tuple[list[str], Columns]:
     """The quantities' names, and columns that run through all of them for one row after another."""
     each = [(q.estimates.value, q.estimates.se, *q.intervals, q.estimates.flags) for q in tables]
-    arrays = (np.hstack(pieces).ravel() for pieces in zip(*each, strict=True))
-    return [name for q in tables for name in q.names], dict(
-        zip(("estimate", "se", "lower", "upper", "flag"), arrays, strict=False)
-    )
+    columns = {
+        name: np.hstack([arrays[i] for arrays in each]).ravel() if each else np.empty(0)
+        for i, name in enumerate(("estimate", "se", "lower", "upper", "flag"))
+    }
+    return [name for q in tables for name in q.names], columns
 
 
 def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 class _Tested(Displayed):
     """The members that a test of the fit and a test of a hypothesis share."""
 
-    @property
-    def _test(self) -> likelihood.Test:
-        raise NotImplementedError
+    _test: likelihood.Test
 
     @property
     def statistic(self) -> float:
@@ -63,25 +61,21 @@ class _Tested(Displayed):
 class Test(_Tested):
     """A test of restrictions against the model without them. The restrictions are the null."""
 
-    _record: likelihood.Test
-
-    @property
-    def _test(self) -> likelihood.Test:
-        return self._record
+    _test: likelihood.Test
 
     @property
     def hypothesis(self) -> str:
-        return self._record.hypothesis
+        return self._test.hypothesis
 
     @property
     def delta_g2(self) -> float:
-        return float(self._record.delta_g2[0])
+        return float(self._test.delta_g2[0])
 
     def to_dict(self) -> dict[str, Any]:
-        return {"hypothesis": self.hypothesis, **records(verdict_columns(self._record))[0]}
+        return {"hypothesis": self.hypothesis, **records(verdict_columns(self._test))[0]}
 
     def _display(self) -> list[Block]:
-        return hypothesis_display(self._record)
+        return hypothesis_display(self._test)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -89,10 +83,6 @@ class Fit(Fitted, _Tested):
     """One fit, pooled over rows or joint over groups. Intervals and p-values are computed on first use."""
 
     _pooled: Pooled
-
-    @property
-    def _test(self) -> likelihood.Test:
-        return self._analysis.fit_test
 
     @property
     def estimates(self) -> "pd.DataFrame":

@@ -23,11 +23,8 @@ _ROWS_SHOWN = 60
 class _RowsTested(Displayed):
     """The members that tests of the fits and tests of a hypothesis share. Each is indexed by id."""
 
+    _test: likelihood.Test
     data: Counts
-
-    @property
-    def _test(self) -> likelihood.Test:
-        raise NotImplementedError
 
     @property
     def df(self) -> "pd.Series[int]":
@@ -60,36 +57,28 @@ class _RowsTested(Displayed):
 class Tests(_RowsTested):
     """A test of the same restrictions in each row."""
 
-    _record: likelihood.Test
+    _test: likelihood.Test
     data: Counts
 
     @property
-    def _test(self) -> likelihood.Test:
-        return self._record
-
-    @property
     def hypothesis(self) -> str:
-        return self._record.hypothesis
+        return self._test.hypothesis
 
     @property
     def delta_g2(self) -> "pd.Series[float]":
-        return self._series("delta_g2", self._record.delta_g2)
+        return self._series("delta_g2", self._test.delta_g2)
 
     @property
     def table(self) -> "pd.DataFrame":
-        return frame(verdict_columns(self._record), self._index)
+        return frame(verdict_columns(self._test), self._index)
 
     def _display(self) -> list[Block]:
-        return row_tests_display(self._record)
+        return row_tests_display(self._test)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fits(Fitted, _RowsTested):
     """A fit to each row, in the data's order. Intervals and p-values are computed on first use."""
-
-    @property
-    def _test(self) -> likelihood.Test:
-        return self._analysis.fit_test
 
     def __len__(self) -> int:
         return len(self.data)

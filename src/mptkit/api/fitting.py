@@ -53,7 +53,7 @@ def fit(
     pooled = pool(model, counts, as_texts(() if by is None else by), as_texts(shared))
     analysis = Analysis(pooled.model, pooled.counts, settings)
     require_finite(analysis.solution, lambda _: f"{counts.others.source}: " if counts.others.source else "")
-    return Fit(analysis, counts, pooled)
+    return Fit(analysis, analysis.fit_test, counts, pooled)
 
 
 def fit_each(
@@ -72,7 +72,7 @@ def fit_each(
     counts = by_person(read_data(data, model))
     analysis = Analysis(model, counts.values, settings)
     require_finite(analysis.solution, lambda row: f"{counts.others.place(row)}: ")
-    return Fits(analysis, counts)
+    return Fits(analysis, analysis.fit_test, counts)
 
 
 def check(model: ModelLike) -> Check:

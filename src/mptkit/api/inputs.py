@@ -1,5 +1,6 @@
 """From what users pass (paths, names, dataframes) to a `Model` and `Counts`."""
 
+import logging
 import os.path
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -47,7 +48,10 @@ def read_model(
         if build is None:
             raise InputError(unknown("file or catalogue model", name, catalog.MODELS))
         return build()
-    return Model.parse(read_text(path), format=format, categories=categories, source=str(path))
+    model = Model.parse(read_text(path), format=format, categories=categories, source=str(path))
+    for note in model.notes:
+        logging.getLogger("mptkit").warning("Note: %s", note)
+    return model
 
 
 def read_data(source: Any, model: ModelLike, *, id: str | None = None) -> Counts:
@@ -66,7 +70,8 @@ def read_data(source: Any, model: ModelLike, *, id: str | None = None) -> Counts
         return tabulate(table, spec, source.id_column if id is None else id)
     if isinstance(source, str | PathLike):
         path = _path(source)
-        return tabulate(read_delimited(read_text(path), str(path), header_words(spec)), spec, id)
+        table = read_delimited(read_text(path), str(path), header_words(spec), len(spec.categories))
+        return tabulate(table, spec, id)
     if isinstance(source, list | tuple | np.ndarray):
         return tabulate(read_array(source, spec), spec, id)
     if isinstance(source, Mapping):

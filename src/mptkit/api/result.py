@@ -30,6 +30,7 @@ class Displayed(ABC):
 @dataclass(frozen=True, repr=False, eq=False)
 class Fitted(Displayed):
     _analysis: Analysis
+    _test: Test  # of the fit itself
     data: Counts
     version = __version__
 

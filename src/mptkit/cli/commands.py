@@ -1,7 +1,6 @@
 """The commands and their options. The docstrings are the help."""
 
 import json as json_module
-import logging
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -110,10 +109,7 @@ def fit(
 
 def _model(source: str, where: Sequence[str], categories: str | None) -> "mk.Model":
     names = None if categories is None else [name.strip() for name in categories.split(",")]
-    model = mk.read_model(source, categories=names)
-    for note in model.notes:
-        logging.getLogger("mptkit").warning("Note: %s", note)
-    return model.restrict(where)
+    return mk.read_model(source, categories=names).restrict(where)
 
 
 def _to_json(result: dict[str, Any]) -> str:

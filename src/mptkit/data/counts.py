@@ -70,12 +70,7 @@ def tabulate(table: Table, spec: Specification, id_column: str | None) -> Counts
     values = np.column_stack([read[column] for column in columns])
     others = table.without(read)
     refuse_summary_rows(values, others)
-
-    index_names = [name for name in getattr(table.index, "names", ()) if isinstance(name, str)]
-    usual = [name for name in (*ID_NAMES, *index_names[:1] * (len(index_names) == 1)) if others.find(name)]
-    id_column = id_column if id_column is not None or not usual else usual[0]
-    if id_column is not None:
-        id_column = others.header[others.column(id_column)]
+    id_column = _id_column(others, id_column)
     if conditions:
         values = assign_conditions(values, spec, others, conditions, id_column)
     if np.isnan(values).any():
@@ -84,3 +79,11 @@ def tabulate(table: Table, spec: Specification, id_column: str | None) -> Counts
             int(row), columns[category], "the cell is empty or NaN; write 0 for no observations"
         )
     return Counts(values, spec.categories, others, id_column, conditions)
+
+
+def _id_column(others: Table, given: str | None) -> str | None:
+    """The header of the column that was given, or has a usual name, or is a dataframe's one index."""
+    index = list(getattr(others.index, "names", ()))
+    usual = [*ID_NAMES, *index] if len(index) == 1 and isinstance(index[0], str) else ID_NAMES
+    name = given if given is not None else next((name for name in usual if others.find(name)), None)
+    return None if name is None else others.header[others.column(name)]

@@ -19,6 +19,7 @@ from mptkit.engine.starts import Starts
 from mptkit.engine.tape import Tape, record
 
 ROUGH, FINE = 1e-6, 1e-13  # tolerances: to tell optima apart, and to report one
+SAME = 1e-4  # values this close are one optimum, as far as a search cares
 _MAX_ROUNDS = 60
 
 

@@ -6,16 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mptkit.arrays import Bools, Floats, Ints
-from mptkit.engine import blocks
+from mptkit.engine.blocks import BlockSearch
 from mptkit.engine.newton import ROUNDING
-from mptkit.engine.problem import FINE, ROUGH, Found, Problem
+from mptkit.engine.problem import FINE, ROUGH, SAME, Found, Problem
 
 FEWEST_STARTS = 16  # for a row on which all starts agree
 SEVERAL_OPTIMA = 64  # for a row on which they do not
 MOST_STARTS = 2048
 ENOUGH_HITS = 5  # how often the best value must be met
 
-_SAME = 1e-4  # values this close are one optimum, as far as the search cares
 _NUMBERS_AT_ONCE = 2**21
 
 
@@ -54,7 +53,9 @@ def search(
     rows = rows[hits < first]
     if problem.blocks is not None:  # random starts would need to be right in every block at once
         if len(rows):
-            best.improve(rows, blocks.refine(problem, data[rows], best.x[rows], *options))
+            best.improve(
+                rows, BlockSearch(problem, problem.blocks, *options).refine(data[rows], best.x[rows])
+            )
         return Outcome(best, starts, np.isfinite(best.value))
     while used < MOST_STARTS:
         rows = rows[(hits[rows] < ENOUGH_HITS) | (used < SEVERAL_OPTIMA)]
@@ -73,9 +74,7 @@ def challenge(problem: Problem, data: Floats, x: Floats, options: Options) -> Fo
     """The best optimum of each row, where x is likely to be it and there are many rows to check."""
     if problem.blocks is None:
         return search(problem, data, FEWEST_STARTS, options, x).best
-    mixed = blocks.recombine(
-        problem, data, x, problem.starts(FEWEST_STARTS, options.seed, 0), options.threads
-    )
+    mixed = BlockSearch(problem, problem.blocks, *options).recombine(data, x, FEWEST_STARTS, 0)
     return problem.descend(data, mixed[:, None], ROUGH, options.threads).best()
 
 
@@ -99,7 +98,7 @@ def rivals(problem: Problem, data: Floats, x: Floats, options: Options) -> Found
     """Other local optima of each row, fully converged, among which to look for ties and near ties."""
     starts = problem.starts(SEVERAL_OPTIMA, options.seed, 0)[None]
     if problem.blocks is not None:
-        swaps = blocks.variations(problem, data, x, options.seed, 0, options.threads)
+        swaps = BlockSearch(problem, problem.blocks, *options).variations(data, x, 0)
         starts = np.concatenate([np.repeat(starts, len(x), axis=0), swaps], axis=1)
     return problem.descend(data, starts, 1e-11, options.threads)
 
@@ -112,12 +111,12 @@ def noise(value: Floats) -> Floats:
 def _round(problem: Problem, data: Floats, starts: Floats, options: Options) -> tuple[Found, Ints]:
     found = problem.descend(data, starts[None], ROUGH, options.threads)
     best = found.best()
-    level = best.value + _SAME + noise(best.value)
+    level = best.value + SAME + noise(best.value)
     return best, ((found.value <= level[:, None]) & (found.value < np.inf)).sum(axis=1)
 
 
 def _merge(best: Found, hits: Ints, rows: Ints, other: Found, other_hits: Ints) -> None:
     old = best.value[rows]
-    level = np.minimum(old, other.value) + _SAME + noise(other.value)
+    level = np.minimum(old, other.value) + SAME + noise(other.value)
     hits[rows] = hits[rows] * (old <= level) + other_hits * (other.value <= level)
     best.improve(rows, other)

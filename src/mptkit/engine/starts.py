@@ -54,12 +54,10 @@ class Starts:
             points = _scatter(self.box, count, rng)
             if self._tame:
                 points = self._relax(points, 0.02, 1.0, rng.uniform(1, 4, count))
-            for margin in (
-                (0.02, 1e-3, 1e-6) if self._constraints else ()
-            ):  # on the edge, a likelihood may be 0
-                assert self._constraints is not None
-                outside = ~(evaluate(self._constraints, points) > 0).all(axis=1)
-                points[outside] = self._relax(points[outside], margin, 0.0, np.zeros(outside.sum()))
+            if self._constraints:
+                for margin in (0.02, 1e-3, 1e-6):  # on the edge itself, a likelihood may be 0
+                    outside = ~(evaluate(self._constraints, points) > 0).all(axis=1)
+                    points[outside] = self._relax(points[outside], margin, 0.0, np.zeros(outside.sum()))
             self._drawn[count, seed, batch] = points
         return self._drawn[count, seed, batch]
 

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Set
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from mptkit.data.table import Table
@@ -22,9 +22,15 @@ class _Head(NamedTuple):
     cells: list[str]
 
 
-def read_delimited(text: str, source: str, header_words: Set[str]) -> Table:
+def read_delimited(text: str, source: str, header_words: Set[str], categories: int) -> Table:
     """The header, and with it the delimiter, is where most of the model's category names are found."""
-    heads = [head for delimiter in _DELIMITERS for head in _heads(text, delimiter, source, header_words)]
+    heads = []
+    for head in chain.from_iterable(
+        _heads(text, delimiter, source, header_words) for delimiter in _DELIMITERS
+    ):
+        heads.append(head)
+        if head.score >= categories:
+            break
     if not heads:
         raise InputError(f"{source} is empty")
     _, start, delimiter, header = max(heads, key=lambda head: (head.score, -head.line, len(head.cells)))

@@ -53,7 +53,7 @@ def read_frame(data: Any) -> Table:
         raise InputError("the dataframe has two columns of the same name") from None
     eager = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     header: list[Any] = list(eager.columns)
-    columns: list[Any] = [series.to_numpy() for series in eager.iter_columns()]
+    columns: list[Any] = [series.to_numpy().copy() for series in eager.iter_columns()]
     index: Any = nw.maybe_get_index(eager)
     for name in [] if index is None else index.names:
         if name is not None and name not in header:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from mptkit.arrays import Bools, Floats
 from mptkit.engine.search import SEVERAL_OPTIMA, chunks, noise, rivals
-from mptkit.likelihood.boundaries import TOUCHING, on_edge
+from mptkit.likelihood.boundaries import TOUCHING, touching
 from mptkit.likelihood.curvature import shape
 from mptkit.likelihood.identification import generic_points, unidentified
 from mptkit.likelihood.part import Part
 from mptkit.likelihood.solution import Solution
-from mptkit.model.expressions import Expression, enclose, evaluate, names, substitute
+from mptkit.model.expressions import Expression, enclose, evaluate
 from mptkit.model.specification import DOMAINS
 
 _TIE = 1e-8  # in the objective
@@ -72,9 +72,8 @@ def estimate(solution: Solution, quantities: Sequence[Expression]) -> Estimates:
         own = part.quantities
         fixed[own] = False
         usual = 1 + np.abs(np.nan_to_num(part.values(generic_points(part)))).max(axis=0)
-        for chunk in chunks(
-            rows, (SEVERAL_OPTIMA + len(part.coordinates)) * (len(part.coordinates) + len(own))
-        ):
+        width = len(part.coordinates)
+        for chunk in chunks(rows, (SEVERAL_OPTIMA + width) * (width + len(own))):
             local = shape(solution, part, chunk)
             other, many = _ties(solution, part, chunk, value[chunk, own])
             strayed = np.isfinite(other) | (np.abs(value[chunk, own]) > _RUNAWAY * usual)
@@ -86,13 +85,8 @@ def estimate(solution: Solution, quantities: Sequence[Expression]) -> Estimates:
     unknown = structural | adrift
     value[unknown] = alternative[unknown] = np.nan
     # A parameter without an estimate may rest on a neighbour by chance, which makes no inequality active.
-    edge = on_edge(
-        plan.model, named | {q: value[:, k] for k, q in enumerate(quantities) if isinstance(q, str)}
-    )
-    boundary = np.zeros(size, bool)
-    for k, quantity in enumerate(quantities):
-        for name in set(names(substitute(quantity, plan.parametrisation.solved))):
-            boundary[:, k] |= edge[name]
+    named |= {quantity: value[:, k] for k, quantity in enumerate(quantities) if isinstance(quantity, str)}
+    boundary = touching(plan.model, named, quantities, rows)
     for end in limits.T:  # a bound with an infinite slope, as that of sqrt(a), is approached but not met
         value = np.where(boundary & np.isclose(value, end, 0, TOUCHING), end, value)
     se[unknown | boundary] = np.nan

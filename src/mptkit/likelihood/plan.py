@@ -9,7 +9,8 @@ import numpy as np
 from mptkit.arrays import Floats
 from mptkit.errors import InputError
 from mptkit.likelihood.objectives import Objective
-from mptkit.likelihood.part import Members, Part
+from mptkit.likelihood.part import Part
+from mptkit.likelihood.partition import Members
 from mptkit.model.expressions import Expression, evaluate, names
 from mptkit.model.linkage import components
 from mptkit.model.model import Model
