@@ -36,12 +36,13 @@ def caveats(test: Test, significance: Significance) -> list[str]:
     lines = []
     if significance.methods[0] == "exact":
         lines.append("The hypothesis rules out responses that were observed.")
+    elif significance.simulated[0] and not significance.draws[0]:
+        lines.append(f"No draw was needed: none could have a {symbol(test)} below 0.")
     elif significance.simulated[0]:
         reasons = listing(reason for reason, holds in significance.doubts.items() if holds[0])
         source = f"p is from {numbers.count(significance.draws[0], 'draw')}"
         if significance.factor[0] >= 1.005:
             source += f", each multiplied by {numbers.decimal(significance.factor[0])} to offset their bias"
-        source = source if significance.draws[0] else "Every draw would fit as badly or worse"
         usual = significance.p_chi2[0]
         aside = "" if np.isnan(usual) else f" (it would give {numbers.p_clause(usual)})"
         lines.append(f"{source}. χ² does not hold{aside}: {reasons}.")
