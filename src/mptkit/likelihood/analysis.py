@@ -17,7 +17,7 @@ from mptkit.likelihood.bootstrap import Effort, choose_effort
 from mptkit.likelihood.estimates import Estimates, estimate
 from mptkit.likelihood.goodness import Goodness, g_squared, goodness
 from mptkit.likelihood.identification import Dimensions, dimensions
-from mptkit.likelihood.objectives import Objective
+from mptkit.likelihood.objectives import LIKELIHOOD, Objective
 from mptkit.likelihood.plan import Plan
 from mptkit.likelihood.significance import Question, Significance, for_each_row, for_the_sum, pose
 from mptkit.likelihood.solution import Solution, solve
@@ -67,7 +67,7 @@ class Test:
 
     @cached_property
     def delta_g2(self) -> Floats:
-        if self.null.g2 is self.null.solution.statistic:
+        if self.null.settings.objective == LIKELIHOOD:
             return self.statistic
         return self.null.g2 - (0 if self.wider is None else self.wider.g2)
 
