@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from mptkit.api.bayes import fit_bayes
     from mptkit.api.check import Check
     from mptkit.api.comparison import compare
+    from mptkit.api.drawing import draw
     from mptkit.api.fit import Fit, Test
     from mptkit.api.fits import Fits, Tests
     from mptkit.api.fitting import check, fit, fit_each
     from mptkit.api.inputs import read_model
     from mptkit.api.loading import load
+    from mptkit.api.multiverse import multiverse
     from mptkit.api.posterior import Posterior
     from mptkit.api.power import power
     from mptkit.api.reading import read_data
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from mptkit.api.writing import write
     from mptkit.data.counts import Counts
     from mptkit.model.model import Model
+    from mptkit.present.progress import watch
 
 __all__ = [
     "Check",
@@ -49,16 +52,19 @@ __all__ = [
     "catalog",
     "check",
     "compare",
+    "draw",
     "fit",
     "fit_bayes",
     "fit_each",
     "load",
     "methods",
+    "multiverse",
     "power",
     "read_data",
     "read_model",
     "recover",
     "studies",
+    "watch",
     "write",
 ]
 
@@ -66,6 +72,9 @@ __all__ = [
 _HOMES = {
     "api.bayes": ["fit_bayes"],
     "api.comparison": ["compare"],
+    "api.drawing": ["draw"],
+    "api.multiverse": ["multiverse"],
+    "present.progress": ["watch"],
     "api.loading": ["load"],
     "api.check": ["Check"],
     "api.fit": ["Fit", "Test"],

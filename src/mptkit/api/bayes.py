@@ -8,6 +8,7 @@ from mptkit.api.inputs import ModelLike, as_model
 from mptkit.api.posterior import Posterior
 from mptkit.api.reading import read_data
 from mptkit.api.saving import KIND
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import make_settings, whole
 from mptkit.api.sources import user_path
 from mptkit.bayes.building import build
@@ -21,6 +22,7 @@ from mptkit.present.progress import progress_bar
 from mptkit.version import __version__
 
 
+@recorded
 def fit_bayes(
     model: ModelLike,
     data: Any,

@@ -15,6 +15,7 @@ from mptkit.api.inputs import as_model
 from mptkit.api.naming import find_entry
 from mptkit.api.reading import read_data
 from mptkit.api.result import Displayed, Rows, frame
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import positive, revised
 from mptkit.data.counts import Counts
 from mptkit.errors import InputError
@@ -23,7 +24,7 @@ from mptkit.likelihood.comparison import Contest
 from mptkit.likelihood.description import FIA, NML, PRECISION, Length, describe
 from mptkit.likelihood.objectives import LIKELIHOOD
 from mptkit.likelihood.relations import aligned
-from mptkit.model.model import Texts
+from mptkit.model.model import Model, Texts
 from mptkit.present.document import Block
 from mptkit.present.progress import progress_bar
 from mptkit.present.selection import comparison_display, comparison_warnings
@@ -41,6 +42,7 @@ class Comparison(Displayed):
     _rows: Rows
     _notes: tuple[str, ...]
     _data: Counts
+    _models: Mapping[str, Model]  # before any copies for groups
 
     @property
     def fits(self) -> "pd.DataFrame":
@@ -134,6 +136,7 @@ class Comparison(Displayed):
         return comparison_display(self._contest, self._fits, self._rankings, self._data.notes + self._notes)
 
 
+@recorded
 def compare(
     models: Mapping[str, Any] | Sequence[Any],
     data: Any = None,
@@ -190,8 +193,9 @@ def compare(
             if wanted:
                 raise
             notes.append(f"There is no {criterion}: {error}.")
+    bases = {name: own._pooled.base if hasattr(own, "_pooled") else own.model for name, own in named.items()}
     leading = next(iter(named.values()))
-    return Comparison(Contest(analyses, lengths), leading._rows, tuple(notes), leading.data)
+    return Comparison(Contest(analyses, lengths), leading._rows, tuple(notes), leading.data, bases)
 
 
 def named_models(models: Any) -> dict[str, Any]:

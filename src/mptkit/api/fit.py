@@ -12,6 +12,7 @@ from mptkit.api.columns import estimate_columns, fit_columns, fit_records, recor
 from mptkit.api.fitted import Fitted, Requests
 from mptkit.api.result import Displayed, Rows, frame, named_index
 from mptkit.api.robustness import Homogeneity, SplitHalf, Sweep
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import revised, whole
 from mptkit.data.groups import Pooled, joint_sums, numbered, strata
 from mptkit.data.people import persons
@@ -23,7 +24,7 @@ from mptkit.likelihood.goodness import residuals
 from mptkit.likelihood.homogeneity import homogeneity
 from mptkit.likelihood.resampling import People
 from mptkit.likelihood.robustness import split_half, sweep
-from mptkit.model.model import Texts, as_texts
+from mptkit.model.model import Model, Texts, as_texts
 from mptkit.present.document import Block, to_text
 from mptkit.present.fit import fit_display, hypothesis_display, warnings
 
@@ -197,6 +198,7 @@ class Fit(Fitted, _Tested):
         """What to know before trusting the estimates. The display begins with these."""
         return warnings(self._analysis)
 
+    @recorded
     def test(self, *restrictions: Texts) -> Test:
         """Test restrictions, such as "P[PMI] = P[CMI]" or "a < b", all together by ΔG²."""
         return Test(self._analysis.test([text for group in restrictions for text in as_texts(group)]))
@@ -206,6 +208,7 @@ class Fit(Fitted, _Tested):
         names, columns = estimate_columns(self._extras((), expressions)[1])
         return frame(columns, named_index(names, "quantity"))
 
+    @recorded
     def sweep(self, parameter: str, values: Iterable[float] | None = None) -> Sweep:
         """Fit again with a parameter, fixed or free, held at each value; by default 19 across its range."""
         listed = None if values is None else list(values) if isinstance(values, Iterable) else [values]
@@ -215,6 +218,7 @@ class Fit(Fitted, _Tested):
             raise InputError(f"the values to sweep over must be numbers, not {values!r}")
         return Sweep(parameter, sweep(self._analysis, str(parameter), listed and list(map(float, listed))))
 
+    @recorded
     def homogeneity(
         self,
         of: str | None = None,
@@ -247,6 +251,7 @@ class Fit(Fitted, _Tested):
             raise InputError(f"the test needs several {of or 'people'} in a group, and responses that vary")
         return Homogeneity(of or "people", within, *result)
 
+    @recorded
     def split_half(self, *, seed: int | None = None) -> SplitHalf:
         """Fit two random halves of each group's people, and test whether their parameters differ."""
         settings = revised(self._analysis.settings, None, seed, None)
@@ -286,6 +291,11 @@ class Fit(Fitted, _Tested):
     @property
     def _rows(self) -> Rows:
         return Rows(None, Test)
+
+    def _point(self) -> tuple[Model, dict[str, float]]:
+        """For a diagram."""
+        own = self._analysis.parameters
+        return self.model, dict(zip(own.names, own.estimates.value[0].tolist(), strict=True))
 
     def _persons(self) -> list[Any]:
         """Without an id column, a row of counts is a person."""

@@ -10,6 +10,7 @@ from mptkit.api.bootstrap import Bootstrap
 from mptkit.api.columns import origin_record
 from mptkit.api.complexity import Complexity
 from mptkit.api.result import Displayed, Rows
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import positive, revised, whole
 from mptkit.data.counts import Counts
 from mptkit.errors import InputError, listing, unknown
@@ -57,6 +58,7 @@ class Fitted(Displayed):
     def level(self) -> float:
         return self._analysis.settings.level
 
+    @recorded
     def bootstrap(
         self,
         replicates: int = 1000,
@@ -83,12 +85,14 @@ class Fitted(Displayed):
         with progress_bar("replicates") as report:
             return Bootstrap(analysis, replicate(analysis, kind, size, people, report), self._rows, kind)
 
+    @recorded
     def fia(
         self, *, precision: float | None = None, seed: int | None = None, jobs: int | None = None
     ) -> Complexity:
         """The Fisher information approximation, to an SE of `precision`, by default 0.002."""
         return self._complexity(FIA, precision, seed, jobs)
 
+    @recorded
     def nml(
         self, *, precision: float | None = None, seed: int | None = None, jobs: int | None = None
     ) -> Complexity:

@@ -7,6 +7,7 @@ from mptkit.api.fit import Fit
 from mptkit.api.fits import Fits
 from mptkit.api.inputs import ModelLike, as_model, own_data
 from mptkit.api.reading import read_data
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import make_settings
 from mptkit.data.groups import by_person, pool
 from mptkit.data.selection import one_dataset
@@ -17,6 +18,7 @@ from mptkit.likelihood.structure import examine
 from mptkit.model.model import Texts, as_texts
 
 
+@recorded
 def fit(
     model: ModelLike,
     data: Any = None,
@@ -58,6 +60,7 @@ def fit(
     return Fit(analysis, analysis.fit_test, counts, pooled)
 
 
+@recorded
 def fit_each(
     model: ModelLike,
     data: Any = None,
@@ -77,6 +80,7 @@ def fit_each(
     return Fits(analysis, analysis.fit_test, counts)
 
 
+@recorded
 def check(model: ModelLike) -> Check:
     """Find a model's rank and degrees of freedom, and the parameters that are not identified."""
     model = as_model(model)

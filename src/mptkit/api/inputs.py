@@ -8,6 +8,7 @@ from os import PathLike
 from typing import Any, Literal, TypeAlias
 
 from mptkit.api.naming import find_entry, named_model
+from mptkit.api.scripts import recorded
 from mptkit.api.sources import read_table, user_path
 from mptkit.catalog import ENTRIES, Structure
 from mptkit.catalog.stimulus_tables import COLUMNS, structure_of
@@ -20,6 +21,7 @@ from mptkit.model.model import Model
 ModelLike: TypeAlias = Model | str | PathLike[str]
 
 
+@recorded
 def read_model(
     source: str | PathLike[str],
     *,

@@ -7,6 +7,7 @@ from mptkit.api.columns import plain
 from mptkit.api.inputs import ModelLike, as_model
 from mptkit.api.result import Displayed
 from mptkit.api.scenario import Scenario
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import make_settings, positive, share, whole
 from mptkit.errors import InputError
 from mptkit.likelihood.relations import aligned
@@ -50,6 +51,7 @@ class Power(Displayed):
         return power_display(self._result)
 
 
+@recorded
 def power(
     scenario: Scenario | None = None,
     hypothesis: Texts = (),

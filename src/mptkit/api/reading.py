@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from mptkit.api.inputs import ModelLike, as_model
+from mptkit.api.scripts import recorded
 from mptkit.api.sources import Opened, Search, open_table
 from mptkit.data.counts import ID_NAMES, Counts, find_id_column, row_labels
 from mptkit.data.joining import JOINS, add_covariates, shared_ids
@@ -22,6 +23,7 @@ from mptkit.model.model import Model, Texts, as_texts
 from mptkit.model.specification import Specification
 
 
+@recorded
 def read_data(
     source: Any,
     model: ModelLike,

@@ -20,6 +20,7 @@ from mptkit.api.inputs import as_model
 from mptkit.api.reading import read_data
 from mptkit.api.result import Displayed, frame
 from mptkit.api.scenario import Scenario
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import make_settings, whole
 from mptkit.api.sources import user_path
 from mptkit.bayes.design import TRAIT, Request
@@ -105,6 +106,7 @@ class Recovery(Displayed):
         return recovery_display(self._header, self.warnings, self._tables)
 
 
+@recorded
 def recover(
     generators: Any,
     models: Any = None,

@@ -23,11 +23,13 @@ class Report(Displayed):
         title: The title.
         sections: By heading, a list of texts, pandas tables and results. The heading "" is the opening.
         simulated: The data are simulated, which every heading then says.
+        behind: Further results that it rests on. As HTML it has their models, data, figures and methods.
     """
 
     title: str
     sections: Mapping[str, Sequence[Any]]
     simulated: bool = False
+    behind: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.sections, Mapping):
@@ -63,6 +65,11 @@ class Report(Displayed):
             "sections": sections,
             "version": __version__,
         }
+
+    @property
+    def _results(self) -> list[Displayed]:
+        parts = [*(part for own in self.sections.values() for part in own), *self.behind]
+        return [part for part in parts if isinstance(part, Displayed)]
 
     def _display(self) -> list[Block]:
         label = " (simulated data)" * self.simulated

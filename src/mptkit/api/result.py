@@ -3,16 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mptkit.data.counts import Counts
+from mptkit.errors import InputError, unknown
 from mptkit.likelihood.analysis import Test
 from mptkit.present.document import Block, to_html, to_text
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Displayed(ABC):
@@ -23,6 +26,18 @@ class Displayed(ABC):
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]: ...
+
+    def plot(self, kind: str | None = None, **options: Any) -> "Figure":
+        """A matplotlib figure of the result: its usual one, or that of the `kind`. Many take `parameters`."""
+        from mptkit.api.plotting import FIGURES
+
+        figures = FIGURES.get(type(self).__name__, {})
+        if kind not in figures and (kind is not None or not figures):
+            raise InputError(f"for this result, {unknown('figure', kind or 'to plot', figures)}")
+        drawing = figures[kind or next(iter(figures))]
+        for name in options.keys() - list(signature(drawing).parameters)[1:]:
+            raise InputError(unknown("option of this figure", name, list(signature(drawing).parameters)[1:]))
+        return drawing(self, **options)
 
     def _blocks(self, **requests: Any) -> list[Block]:
         """What the command prints, given what `to_dict` takes."""

@@ -10,6 +10,7 @@ from mptkit.api.columns import plain
 from mptkit.api.fit import Fit
 from mptkit.api.inputs import ModelLike, as_model
 from mptkit.api.result import Displayed, frame
+from mptkit.api.scripts import recorded
 from mptkit.api.settings import make_settings, whole
 from mptkit.data.groups import numbered
 from mptkit.errors import InputError, listing
@@ -45,6 +46,7 @@ class Scenario(Displayed):
 
     _world: World
 
+    @recorded
     def __init__(
         self,
         model: ModelLike,
@@ -63,6 +65,7 @@ class Scenario(Displayed):
         object.__setattr__(self, "_world", world)
 
     @classmethod
+    @recorded
     def from_fit(cls, fit: Fit, **changes: Any) -> "Scenario":
         """With a fit's estimates, groups and people, and their mean trials; but for the `changes`."""
         if not isinstance(fit, Fit):

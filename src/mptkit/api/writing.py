@@ -1,7 +1,7 @@
 """Writing models, data and results."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +9,9 @@ from typing import Any, Literal
 from mptkit.api.columns import Columns
 from mptkit.api.report import Report, is_table, table_columns
 from mptkit.api.result import Displayed
+from mptkit.api.scripts import script
 from mptkit.api.sheets import tables_of
+from mptkit.api.showing import Showing
 from mptkit.api.sources import user_path
 from mptkit.data import layouts
 from mptkit.data.counts import Counts
@@ -20,10 +22,13 @@ from mptkit.formats.portable import portable_labels, to_easy, to_eqn
 from mptkit.formats.sheets import write_csv, write_workbook
 from mptkit.model.model import Model, Texts, as_texts
 from mptkit.present.latex import to_latex
+from mptkit.present.page import MARK
 
 MODELS = {".eqn": to_eqn, ".model": to_easy}
 DATA = (".csv", ".tsv", ".xlsx", ".mdt")
-RESULTS = (".csv", ".tsv", ".xlsx", ".tex")
+TABLES = (".csv", ".tsv", ".xlsx", ".tex")
+FIGURES = (".svg", ".pdf", ".png")
+REPORTS = (".html", ".htm")
 
 _MAIN_TABLES = ("parameters", "criteria", "rows")  # for a file that holds only one
 
@@ -41,7 +46,8 @@ def write(
 
     Args:
         what: A model (.eqn, or .model for MPTinR's easy format); the result of `read_data` (.csv, .tsv, .xlsx
-            or .mdt); or a result or a pandas table (.csv, .tsv, .xlsx or .tex).
+            or .mdt); a pandas table (.csv, .tsv, .xlsx or .tex); a figure (.svg, .pdf or .png); or a
+            result, as its tables, its usual figure, a report (.html) or a script that repeats it (.py).
         path: The file.
         layout: For data, a column for each category ("wide"), a row for each ("long"), or for each trial.
         by: For data, columns whose values a person's counts are kept apart by.
@@ -59,17 +65,19 @@ def write(
     elif isinstance(what, Counts):
         _write_data(what, destination(path, DATA, "data", overwrite), layout, as_texts(by))
     elif isinstance(what, Displayed):
-        target = destination(path, RESULTS, "a result", overwrite)
-        write_result(target, lambda: what.to_dict(**requests), lambda: what._blocks(**requests))
+        target = destination(path, [*REPORTS, *TABLES, *FIGURES, ".py"], "a result", overwrite)
+        write_result(target, Showing(what, {}, requests))
+    elif hasattr(what, "savefig"):
+        _write_figure(destination(path, FIGURES, "a figure", overwrite), what)
     elif is_table(what):
-        target, table = destination(path, RESULTS, "a table", overwrite), _with_index(what)
+        target, table = destination(path, TABLES, "a table", overwrite), _with_index(what)
         if target.suffix.lower() == ".tex":
             write_text(target, to_latex(Report("", {"": [table]})._display()[1:]))
         else:
             _write_tables(target, {"table": table_columns(table)})
     else:
         raise InputError(
-            f"a {type(what).__name__} cannot be written; give a model, data, a result or a table"
+            f"a {type(what).__name__} cannot be written; give a model, data, a result, a table or a figure"
         )
 
 
@@ -77,15 +85,49 @@ def destination(path: str | PathLike[str], suffixes: Iterable[str], kind: str, o
     target = user_path(path)
     if target.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {target}: the suffixes for {kind} are {listing(suffixes)}")
-    require_room(target, overwrite=overwrite)
+    require_room(target, overwrite=overwrite or (target.suffix.lower() in REPORTS and _is_report(target)))
     return target
 
 
-def write_result(target: Path, record: Callable[[], dict[str, Any]], blocks: Callable[[], Any]) -> None:
-    if target.suffix.lower() == ".tex":
-        write_text(target, to_latex(blocks()))
-        return
-    tables = tables_of(record())
+def _is_report(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return MARK.encode() in file.read(500)
+    except OSError:
+        return False
+
+
+def write_result(target: Path, shown: Showing) -> None:
+    result, suffix = shown.result, target.suffix.lower()
+    if suffix in REPORTS:
+        from mptkit.api.pages import Entry, report_page
+
+        drawn = result._requested(shown.requests)[:1] if shown.requests.get("bootstrap") else ()
+        repeat = shown.command or script(result, shown.requests)
+        more = [*drawn, *shown.more.values()]
+        write_text(target, report_page(Entry(result, shown.record), more, shown.blocks, repeat))
+    elif suffix in FIGURES:
+        _write_figure(target, result.plot())
+    elif suffix == ".tex":
+        write_text(target, to_latex(shown.blocks))
+    elif suffix != ".py":
+        _write_record(target, shown.record)
+    elif text := script(result, shown.requests):
+        write_text(target, text)
+    else:
+        raise InputError("no script can be written, for the calls that made this result are not known")
+
+
+def _write_figure(target: Path, figure: Any) -> None:
+    from mptkit.present.figures.style import rendered
+
+    content = rendered(figure, target.suffix.lower()[1:])
+    with writing(target) as file:
+        file.write(content)
+
+
+def _write_record(target: Path, record: Mapping[str, Any]) -> None:
+    tables = tables_of(record)
     if target.suffix.lower() != ".xlsx":
         if "title" in tables["summary"]:
             raise InputError(f"a report has several tables, and {target} holds one; write .xlsx or .tex")

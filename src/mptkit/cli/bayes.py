@@ -1,4 +1,4 @@
-"""The command for hierarchical models. Its docstring is the help."""
+"""The commands for hierarchical models. The docstrings are the help."""
 
 from typing import Any
 
@@ -92,3 +92,34 @@ def bayes(
         posterior.save(save)
     wanted: dict[str, Any] = {**extras, "criteria": criteria, "people": people}
     output.show(posterior, **wanted)
+
+
+@app.command(sort_key=9)
+def multiverse(
+    model: str,
+    data: str | None = None,
+    /,
+    *,
+    reading: Reading = AS_WRITTEN,
+    by: Repeated = (),
+    contrast: Repeated = (),
+    layout: Layout = WIDE,
+    level: float = 0.95,
+    seed: int | None = None,
+    jobs: int | None = None,
+    output: Output = PRINTED,
+) -> None:
+    """Fit a model with complete, no and partial pooling, and show which conclusions depend on the method.
+
+    Args:
+        model: A model file, or a name from the catalogue.
+        data: A file with a row for each person, or for each trial.
+        by: A column whose values form groups, which are compared on every parameter. May be repeated.
+        contrast: A further quantity to judge against 0, such as "d - g". May be repeated.
+        level: Of the intervals.
+        seed: Without one, a fixed default applies.
+        jobs: The number of threads. By default one for each core.
+    """
+    restricted = reading.model(model)
+    options: dict[str, Any] = {"by": by, "contrasts": contrast, "level": level, "seed": seed, "jobs": jobs}
+    output.show(mk.multiverse(restricted, layout.read(data, restricted), **options))

@@ -17,9 +17,11 @@ from mptkit.errors import unknown
 
 
 @app.command(sort_key=1)
-def demo() -> None:
+def demo(*, output: Output = PRINTED) -> None:
     """Analyse Experiment 1 of Smith and Bayen (2004), on prospective memory."""
-    print(mk.studies.prospective.demo())
+    study = mk.studies.prospective
+    print(*[study.INTRODUCTION, "\n"] * (not output.json), sep="\n", end="")
+    output.show(study.fit(), **study.QUESTIONS)
 
 
 @app.command(sort_key=20)

@@ -90,14 +90,14 @@ class Layout:
     def options(self) -> dict[str, Any]:
         """Those that were given, as `read_data` takes them."""
         labels: dict[str, Any] = {}
-        for old, new in (_pair(text, "--label", "j=yes", last=True) for text in self.label):
+        for old, new in (pair(text, "--label", "j=yes", last=True) for text in self.label):
             column, colon, own = old.partition(":")
             if colon and column in (*self.response, *self.tree):
                 labels.setdefault(column, {})[own] = new
             else:
                 labels[old] = new
         keep: dict[str, list[str]] = {}
-        for column, value in (_pair(text, "--keep", "phase=test", last=False) for text in self.keep):
+        for column, value in (pair(text, "--keep", "phase=test", last=False) for text in self.keep):
             keep.setdefault(column, []).append(value)
         numbers = [
             own for text in self.dataset for own in (split_names([text]) if text[:1].isdigit() else [text])
@@ -110,7 +110,7 @@ class Layout:
 AS_WRITTEN, WIDE = Reading(), Layout()
 
 
-def _pair(text: str, option: str, example: str, *, last: bool) -> tuple[str, str]:
+def pair(text: str, option: str, example: str, *, last: bool) -> tuple[str, str]:
     left, sign, right = text.rpartition("=") if last else text.partition("=")
     if not sign:
         raise mk.InputError(f"write {option} '{text}' with an equals sign, as in {example}")

@@ -5,13 +5,15 @@ import gc
 import io
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
-from mptkit.cli import bayes, catalogue, commands, converting, planning  # noqa: F401  (they add commands)
+from mptkit.cli import bayes, catalogue, commands, converting, planning, seeing  # noqa: F401  (the commands)
 from mptkit.cli.options import app
+from mptkit.cli.output import COMMAND
 from mptkit.errors import InputError
 
 _SPELLED = {
@@ -44,6 +46,7 @@ def run(arguments: Sequence[str]) -> int:
     """Results go to standard output, and progress and notes to standard error. Returns the exit status."""
     log, handler = logging.getLogger("mptkit"), logging.StreamHandler()
     log.addHandler(handler)
+    COMMAND.set(shlex.join(["mptkit", *arguments]))
     try:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

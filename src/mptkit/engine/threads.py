@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 
 # In instructions on one lane, of which a core does some ten billion a second.
@@ -16,6 +17,10 @@ Progress = Callable[
 
 def quietly(task: str, done: int, planned: int) -> None:
     """The `Progress` that shows nothing."""
+
+
+# Is told of all progress in this context, and between any two slices of work. It cancels by raising.
+WATCHER: ContextVar[Progress] = ContextVar("watcher", default=quietly)
 
 
 def cores() -> int:
@@ -35,6 +40,7 @@ def run_slices(work: Callable[[int, int], None], size: int, cost: float, grain: 
     def drain() -> None:
         try:
             for first in firsts:
+                WATCHER.get()("", 0, 0)
                 work(first, min(first + step, size))
         finally:
             for _ in firsts:  # after an interrupt, leave the other threads nothing to start

@@ -9,6 +9,7 @@ import numpy as np
 from mptkit.arrays import Bools, Floats, Ints
 from mptkit.engine.draws import draw_counts
 from mptkit.engine.search import chunks
+from mptkit.engine.threads import WATCHER
 from mptkit.likelihood.plan import Plan
 from mptkit.likelihood.resampling import People
 from mptkit.likelihood.solution import Solution, refit
@@ -66,6 +67,7 @@ def simulated_p(
             exceeded[chunk] = _exceeds(
                 experiment, probabilities, groups[jobs[chunk]], threshold[jobs[chunk]], rng
             )
+            WATCHER.get()("Simulating p-values", done + batch * chunk.start // len(jobs), most)
             if time.monotonic() - said > 5:
                 said = time.monotonic()
                 _log.warning(

@@ -19,7 +19,7 @@ MAX_PARAMETERS = 20_000  # before restrictions
 CARRIED, NAMED = "# mptkit:", "# category:"
 
 # An expression never has two operands side by side, and `tree category term` has.
-_SIDE_BY_SIDE = re.compile(r"[\w.)]\s+[\w.(]")
+_SIDE_BY_SIDE = re.compile(r"[^-+*/^(−–×·⋅\s]\s+[^-+*/^)−–×·⋅\s]")
 
 
 class _Line(NamedTuple):

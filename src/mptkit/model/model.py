@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from mptkit.errors import InputError, listing
 from mptkit.model.coordinates import Parametrisation, parametrise
@@ -20,6 +20,14 @@ from mptkit.model.specification import Specification
 Texts = str | Iterable[str]
 
 
+class Made(NamedTuple):
+    """The call that made a model or a result, from which a script can be written."""
+
+    function: str
+    arguments: tuple[Any, ...]
+    options: Mapping[str, Any]
+
+
 @dataclass(frozen=True, repr=False)
 class Model:
     """A map from parameters to the probabilities of response categories, with its restrictions.
@@ -29,6 +37,7 @@ class Model:
     """
 
     spec: Specification = field(hash=False)
+    _made: Made | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.spec, Specification):
@@ -49,7 +58,8 @@ class Model:
         """
         if not isinstance(text, str):
             raise InputError(f"the equations must be one string, not {type(text).__name__}")
-        return cls(read_equations(text, format, categories, source))
+        made = Made("Model.parse", (text,), {"format": format, "categories": categories and list(categories)})
+        return cls(read_equations(text, format, categories, source), made)
 
     @classmethod
     def from_trees(cls, trees: Mapping[str, Node]) -> "Model":
@@ -62,7 +72,10 @@ class Model:
 
     def restrict(self, *restrictions: Texts) -> "Model":
         """Add restrictions, such as "a = b", "g = 1/3", "a = 1 - b", "a < b < .8", "new s" or "real mu"."""
-        model = Model(restrict(self.spec, [text for group in restrictions for text in as_texts(group)]))
+        texts = [text for group in restrictions for text in as_texts(group)]
+        model = Model(
+            restrict(self.spec, texts), Made("Model.restrict", (self, *texts), {}) if texts else self._made
+        )
         _ = model.parametrisation  # a conflict is refused here, where it was made
         return model
 
@@ -87,8 +100,12 @@ class Model:
             raise InputError("name a factor and its levels, as in copies(age=['young', 'old'])")
         design = {name: _labels(name, levels) for name, levels in {**(factors or {}), **more_factors}.items()}
         cells = [tuple(zip(design, labels, strict=True)) for labels in product(*design.values())]
+        options: dict[str, Any] = {
+            "trees": None if trees is None else as_texts(trees),
+            "shared": as_texts(shared),
+        }
         return Model(
-            make_copies(self.spec, cells, None if trees is None else as_texts(trees), as_texts(shared))
+            make_copies(self.spec, cells, *options.values()), Made("Model.copies", (self, design), options)
         )
 
     def probabilities(self, values: Mapping[str, float]) -> dict[str, float]:

@@ -33,11 +33,11 @@ def to_text(blocks: Iterable[Block]) -> str:
     text = ""
     for block in _filled(blocks):
         if isinstance(block, Heading):
-            text += f"{_printable(block.text)}\n{'=-'[block.level - 1] * min(len(block.text), _WIDTH)}\n"
+            text += f"{printable(block.text)}\n{'=-'[block.level - 1] * min(len(block.text), _WIDTH)}\n"
         elif isinstance(block, Lines):
             indent = "  " * block.hanging
             wrapped = (
-                textwrap.fill(_printable(x), _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+                textwrap.fill(printable(x), _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
                 for x in block.lines
             )
             text += "\n".join(wrapped) + "\n\n"
@@ -49,7 +49,7 @@ def to_text(blocks: Iterable[Block]) -> str:
 def _grid_lines(grid: Grid) -> Iterator[str]:
     columns = []
     for side, *cells in zip(grid.align, grid.header, *grid.rows, strict=True):
-        cells = list(map(_printable, cells))
+        cells = list(map(printable, cells))
         lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
         width = max(lengths)
         gaps = (" " * (width - length) for length in lengths)
@@ -58,26 +58,24 @@ def _grid_lines(grid: Grid) -> Iterator[str]:
     return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Users' labels must not move the cursor or set colours."""
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def to_html(blocks: Iterable[Block]) -> str:
-    parts = []
-    for block in _filled(blocks):
-        if isinstance(block, Heading):
-            parts.append(f"<h{block.level + 3}>{escape(block.text)}</h{block.level + 3}>")
-        elif isinstance(block, Lines):
-            parts.append(f"<p>{'<br>'.join(map(escape, block.lines))}</p>")
-        else:
-            head, body = (
-                _html_row("th", block.header, block.align),
-                (_html_row("td", r, block.align) for r in block.rows),
-            )
-            parts.append(f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>")
     # The classes keep a notebook from reading a label between dollar signs as mathematics.
+    parts = map(html_of, _filled(blocks))
     return '<div class="mptkit tex2jax_ignore mathjax_ignore">\n' + "\n".join(parts) + "\n</div>"
+
+
+def html_of(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"<h{block.level + 3}>{escape(block.text)}</h{block.level + 3}>"
+    if isinstance(block, Lines):
+        return f"<p>{'<br>'.join(map(escape, block.lines))}</p>"
+    body = "".join(_html_row("td", row, block.align) for row in block.rows)
+    return f"<table><thead>{_html_row('th', block.header, block.align)}</thead><tbody>{body}</tbody></table>"
 
 
 def _html_row(tag: str, cells: Sequence[str], align: str) -> str:

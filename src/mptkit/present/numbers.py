@@ -34,3 +34,13 @@ def p_clause(value: float) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
+
+
+def share(value: float, digits: int = 2) -> str:
+    """A value that cannot pass 1 has no leading zero: ".76"."""
+    text = decimal(value, digits)
+    return text.replace("0.", ".", 1) if text.lstrip("-").startswith("0.") else text
+
+
+def level(alpha: float) -> str:
+    return f"{alpha:.10g}".removeprefix("0")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from mptkit.engine.threads import Progress
+from mptkit.engine.threads import WATCHER, Progress
 
 _PATIENCE = 0.5  # seconds
 
@@ -16,12 +16,26 @@ def progress_bar(unit: str, *, wanted: bool = True) -> Iterator[Progress]:
     with ExitStack() as stack:
 
         def report(task: str, done: int, total: int) -> None:
+            WATCHER.get()(task, done, total)
             if wanted and not bar and time.monotonic() - began > _PATIENCE:
                 bar.append(_start(stack, task, unit))
             if bar and bar[0]:
                 bar[0].update(bar[0].task_ids[0], description=task, completed=done, total=total, refresh=True)
 
         yield report
+
+
+@contextmanager
+def watch(watcher: Progress) -> Iterator[None]:
+    """Within the block, `watcher(task, done, planned)` is called often. It cancels the work by raising.
+
+    Where there is nothing new to tell, the task is empty.
+    """
+    token = WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        WATCHER.reset(token)
 
 
 def _start(stack: ExitStack, task: str, unit: str) -> Any:

@@ -114,7 +114,9 @@ def run(
         sections[f"{first} against {second}"] = [tests]
         if (group == second).sum() <= FEW < (group == first).sum():
             sections[f"{first} against each of {second}"] = [_single_cases(scores, group, first, second)]
-    return mk.Report("Item memory and source memory", sections, simulated=data is None)
+    return mk.Report(
+        "Item memory and source memory", sections, simulated=data is None, behind=list(fits.values())
+    )
 
 
 def _model(name: str, confidence: bool) -> mk.Model:

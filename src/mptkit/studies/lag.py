@@ -99,7 +99,10 @@ def run(
         "Tests": [beside(tests, "delta_g2", PUBLISHED_TESTS)],
     }
     return mk.Report(
-        "Encoding, maintenance and retrieval in the lag effect", sections, simulated=data is None
+        "Encoding, maintenance and retrieval in the lag effect",
+        sections,
+        simulated=data is None,
+        behind=[fit],
     )
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 import mptkit as mk
 from mptkit.studies.tables import beside
 
+TITLE = "Overdistribution in source memory"
 PUBLISHED = {
     "Concordance of the models' predicted overdistribution": 0.996,
     "Summed NML, 1HTSM − CPDM": 10.60,
@@ -58,21 +59,22 @@ def run(
         layout: As for `read_data`.
     """
     if data is None:
-        sections = compare_by_nml(simulated(seed), 2, seed) | compare_people(
-            simulated_people(seed=seed), 2, seed
+        rows, people = (
+            compare_by_nml(simulated(seed), 2, seed),
+            compare_people(simulated_people(seed=seed), 2, seed),
         )
         opening = "The data sets are simulated from the 1HTSM, and the people who may skip from the 2HTSM."
-        return mk.Report("Overdistribution in source memory", {"": [opening], **sections}, simulated=True)
+        return mk.Report(
+            TITLE, {"": [opening], **rows.sections, **people.sections}, True, [*rows.behind, *people.behind]
+        )
     choices: list[int | Sequence[str]] = [sources] if sources else [2, 3, 4, 5, 6]
     designs = [(own, skip, mk.catalog.cpd_1htsm(own, skip)) for own in choices for skip in (False, True)]
     found, counts = mk.methods.read_design(data, [model for *_, model in designs], **layout)
     own, skip = next(design[:2] for design in designs if design[2] is found)
-    return mk.Report(
-        "Overdistribution in source memory", (compare_people if skip else compare_by_nml)(counts, own, seed)
-    )
+    return (compare_people if skip else compare_by_nml)(counts, own, seed)
 
 
-def compare_by_nml(data: Any, sources: int | Sequence[str], seed: int | None) -> dict[str, list[Any]]:
+def compare_by_nml(data: Any, sources: int | Sequence[str], seed: int | None) -> mk.Report:
     models = {"1HTSM": mk.catalog.cpd_1htsm(sources), "CPDM": mk.catalog.cpdm(sources)}
     fits = {name: mk.fit_each(model, data, seed=seed) for name, model in models.items()}
     lengths = {name: own.nml() for name, own in fits.items()}
@@ -104,7 +106,7 @@ def compare_by_nml(data: Any, sources: int | Sequence[str], seed: int | None) ->
     number = sources if isinstance(sources, int) else len(sources)
     published = PUBLISHED | {PENALTY: PUBLISHED_PENALTY.get(number, float("nan"))}
     comparison = pd.Series(figures).rename_axis("figure").to_frame("ours")
-    return {
+    sections: dict[str, list[Any]] = {
         "Fit of each data set": [
             "NML is G²/2 plus the penalty, whose SE is at most 0.03. Where a model has no df or an "
             "estimate is on a boundary, p is simulated: the paper's critical G² of 2.71 holds only if one "
@@ -118,15 +120,16 @@ def compare_by_nml(data: Any, sources: int | Sequence[str], seed: int | None) ->
             beside(comparison, "ours", published).rename(columns={"published_ours": "published"}),
         ],
     }
+    return mk.Report(TITLE, sections, behind=list(fits.values()))
 
 
-def compare_people(data: Any, sources: int | Sequence[str], seed: int | None) -> dict[str, list[Any]]:
+def compare_people(data: Any, sources: int | Sequence[str], seed: int | None) -> mk.Report:
     models = _with_skip(sources)
     posteriors = {name: mk.fit_bayes(model, data, seed=seed) for name, model in models.items()}
     criteria = posteriors["2HTSM"].compare(CPDM=posteriors["CPDM"]).rename({"this": "2HTSM"})
     medians = {name: own.estimates.filter(like="median[", axis=0) for name, own in posteriors.items()}
     checks = {name: own.checks for name, own in posteriors.items()}
-    return {
+    sections: dict[str, list[Any]] = {
         "Hierarchical comparison": [
             *(f"Warning for the {name}: {text}" for name, own in posteriors.items() for text in own.warnings),
             "The trees with a skip response are reconstructed. Lower criteria are better; the paper's "
@@ -139,6 +142,7 @@ def compare_people(data: Any, sources: int | Sequence[str], seed: int | None) ->
             _overdistribution({name: mk.fit(m, data, seed=seed) for name, m in models.items()})
         ],
     }
+    return mk.Report(TITLE, sections, behind=list(posteriors.values()))
 
 
 def _with_skip(sources: int | Sequence[str]) -> dict[str, mk.Model]:

@@ -38,16 +38,12 @@ INTRODUCTION = """\
 Smith and Bayen (2004), Experiment 1. One group was told that remembering to respond to target words
 mattered most (PMI), the other that the ongoing colour task did (CMI). Does that change preparatory
 attention (P), or the recognition of targets (M1)? C1 and C2 measure the colour task."""
+QUESTIONS = {"tests": ["P[PMI] = P[CMI]", "M1[PMI] = M1[CMI]"], "derive": ["P[PMI] - P[CMI]"]}
 
 
 def fit() -> mk.Fit:
     model = mk.catalog.prospective_memory().restrict("M1 = M2", "g = 0.1", "c = 0.5")
     return mk.fit(model, COUNTS, by="instruction")
-
-
-def demo() -> str:
-    result = fit().summary(tests=["P[PMI] = P[CMI]", "M1[PMI] = M1[CMI]"], derive=["P[PMI] - P[CMI]"])
-    return f"{INTRODUCTION}\n\n{result}"
 
 
 def run(

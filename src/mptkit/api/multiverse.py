@@ -1,0 +1,230 @@
+"""One model under every kind of pooling, frequentist and Bayesian (after Singmann et al., 2024)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mptkit.api.bayes import fit_bayes
+from mptkit.api.columns import Columns, from_records, origin_record, records
+from mptkit.api.fit import Fit
+from mptkit.api.fitting import fit
+from mptkit.api.inputs import ModelLike, as_model, own_data
+from mptkit.api.posterior import Posterior
+from mptkit.api.reading import read_data
+from mptkit.api.result import Displayed, frame
+from mptkit.api.scripts import recorded
+from mptkit.bayes.design import APART, BETA, COMPLETE, TRAIT, UNCORRELATED
+from mptkit.data.counts import Counts
+from mptkit.data.groups import numbered
+from mptkit.errors import InputError
+from mptkit.likelihood.analysis import Analysis
+from mptkit.likelihood.means import over_people
+from mptkit.model.expressions import Expression, evaluate, substitute, to_text
+from mptkit.model.model import Model, Texts, as_texts
+from mptkit.model.specification import copy_name
+from mptkit.present.document import Block
+from mptkit.present.multiverse import disagreements, multiverse_display
+from mptkit.version import __version__
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+POOLED, EACH = "complete pooling, likelihood", "no pooling, likelihood"
+METHODS = {
+    POOLED: None,
+    "complete pooling, Bayesian": COMPLETE,
+    EACH: None,
+    "no pooling, Bayesian": APART,
+    "partial pooling, beta": BETA,
+    "partial pooling, uncorrelated": UNCORRELATED,
+    "partial pooling, latent trait": TRAIT,
+}
+_MOST_PAIRED = 4  # groups, beyond which their differences are not given unasked
+
+
+class _Outcome(NamedTuple):
+    values: Sequence[Sequence[float]]  # each quantity's estimate and limits
+    test: str
+    p: float
+    warnings: list[str]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Multiverse(Displayed):
+    """The same quantities by each method. Every one estimates the mean over people."""
+
+    _pooled: Fit
+    _quantities: tuple[str, ...]
+    contrasts: tuple[str, ...]  # the quantities that are judged against 0
+    _outcomes: Mapping[str, _Outcome]
+    _skipped: Mapping[str, str]
+
+    @property
+    def model(self) -> Model:
+        return self._pooled.model
+
+    @property
+    def data(self) -> Counts:
+        return self._pooled.data
+
+    @property
+    def level(self) -> float:
+        return self._pooled.level
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """By quantity and method: the estimate and its interval."""
+        return frame(self._estimates, None).set_index(["quantity", "method"])
+
+    @property
+    def fits(self) -> "pd.DataFrame":
+        """Each method's test of fit, and its p."""
+        return frame(self._fits, None).set_index("method")
+
+    @property
+    def disagreements(self) -> list[str]:
+        """Where a conclusion depends on the method."""
+        return disagreements(self._estimates, self._fits, self.contrasts, self.level)
+
+    @property
+    def warnings(self) -> list[str]:
+        skipped = [f"Left out, {method}: {reason}." for method, reason in self._skipped.items()]
+        return skipped + [
+            f"For {method}: {text}" for method, own in self._outcomes.items() for text in own.warnings
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `mptkit multiverse --json` prints."""
+        return {
+            "parameters": records(self._estimates),
+            "fits": records(self._fits),
+            "disagreements": self.disagreements,
+            "warnings": self.warnings,
+            "restrictions": list(self.model.restrictions),
+            **origin_record(self.data),
+            **{"level": self.level, "seed": self._pooled.seed, "version": __version__},
+        }
+
+    @property
+    def _estimates(self) -> Columns:
+        return from_records(
+            {
+                "quantity": name,
+                "method": method,
+                **dict(zip(("estimate", "lower", "upper"), own.values[k], strict=True)),
+            }
+            for k, name in enumerate(self._quantities)
+            for method, own in self._outcomes.items()
+        )
+
+    @property
+    def _fits(self) -> Columns:
+        return from_records(
+            {"method": method, "test": own.test, "p": own.p} for method, own in self._outcomes.items()
+        )
+
+    def _display(self) -> list[Block]:
+        return multiverse_display(
+            self.model, self.data, self._estimates, self._fits, self.disagreements, self.warnings, self.level
+        )
+
+
+@recorded
+def multiverse(
+    model: ModelLike,
+    data: Any = None,
+    *,
+    by: Texts | None = None,
+    contrasts: Texts = (),
+    level: float = 0.95,
+    seed: int | None = None,
+    jobs: int | None = None,
+) -> Multiverse:
+    """Fit a model with complete, no and partial pooling, and see which conclusions depend on the method.
+
+    Args:
+        model: A `Model`, a model file, or a name from the catalogue.
+        data: Each person's counts or trials.
+        by: Columns whose values form groups. Up to four groups are compared on every parameter.
+        contrasts: Further quantities to judge against 0, such as "d - g".
+        level: Of the intervals.
+        seed: Without one, a fixed default applies.
+        jobs: The number of threads. It never changes a result.
+    """
+    data, model = own_data(model) if data is None else data, as_model(model)
+    counts, options = read_data(data, model), dict[str, Any](by=by, level=level, seed=seed, jobs=jobs)
+    pooled = fit(model, read_data(counts, model, dataset="all") if counts.origin.apart else counts, **options)
+    if len(set(pooled._persons())) < 2 * max(len(pooled._pooled.groups), 1):
+        raise InputError("a multiverse needs the counts of several people in each group")
+    free = pooled.model.free_parameters
+    asked = [pooled._analysis.derive(text) for text in [*_differences(pooled), *as_texts(contrasts)]]
+    names = [name for own in asked for name in own.names]
+    solved = pooled.model.parametrisation.solved
+    quantities: list[Expression] = [
+        *free,
+        *(substitute(q, solved) for own in asked for q in own.estimates.quantities),
+    ]
+    outcomes, skipped = {}, {}
+    for method, population in METHODS.items():
+        try:
+            if population is None:
+                outcomes[method] = (_completely if method == POOLED else _each)(pooled, quantities)
+            else:
+                outcomes[method] = _bayesian(
+                    fit_bayes(model, counts, population=population, **options), quantities
+                )
+        except InputError as error:
+            skipped[method] = str(error)
+    return Multiverse(pooled, (*free, *names), tuple(names), outcomes, skipped)
+
+
+def _differences(pooled: Fit) -> list[str]:
+    copies: dict[str, list[str]] = {}
+    for name in pooled.model.free_parameters if len(pooled._pooled.groups) <= _MOST_PAIRED else ():
+        base, levels, _ = pooled.model.spec.parameters[name]
+        within = tuple(level for level in levels if level[0] not in pooled._pooled.factors)
+        copies.setdefault(copy_name(base, within), []).append(name)
+    return [f"{a} - {b}" for own in copies.values() for a, b in combinations(own, 2)]
+
+
+def _completely(pooled: Fit, quantities: list[Expression]) -> _Outcome:
+    table = pooled.derive(*map(to_text, quantities))[["estimate", "lower", "upper"]]
+    return _Outcome(list(table.itertuples(index=False, name=None)), "G²", pooled.p, pooled.warnings)
+
+
+def _each(pooled: Fit, quantities: list[Expression]) -> _Outcome:
+    """One id in two groups is two people."""
+    base, groups = pooled._pooled.base, pooled._pooled
+    if base.spec.waiting:
+        raise InputError("the restrictions link the groups, so people cannot be fitted apart")
+    person = numbered(list(zip(groups.group_of.tolist(), pooled._persons(), strict=True)))
+    analysis = Analysis(base, pooled.data.sums(person), pooled._analysis.settings)
+    values, group_of = (
+        analysis.parameters.estimates.value,
+        groups.group_of[np.unique(person, return_index=True)[1]],
+    )
+    cells = [tuple(zip(groups.factors, own.labels, strict=True)) for own in groups.groups] or [()]
+    columns = [
+        {
+            copy_name(p.base, p.levels + cell): values[group_of == g, k]
+            for k, p in enumerate(base.spec.parameters.values())
+        }
+        for g, cell in enumerate(cells)
+    ]
+    missing = np.isnan(values).any(axis=1).sum()
+    notes = [
+        f"{missing:,} of {len(values):,} people are left out of a mean, for want of an estimate."
+    ] * bool(missing)
+    results = [over_people(quantity, columns, pooled.level) for quantity in quantities]
+    return _Outcome(results, "summed G²", float(analysis.fit_test.sum.p[0]), notes)
+
+
+def _bayesian(posterior: Posterior, quantities: list[Expression]) -> _Outcome:
+    named, tail = posterior._inference.named, (1 - posterior.level) / 2
+    means = {name: named.get(f"mean[{name}]", named.get(name)) for name in posterior.model.free_parameters}
+    draws = [np.atleast_1d(evaluate(quantity, means)) for quantity in quantities]
+    values = [(float(own.mean()), *np.quantile(own, [tail, 1 - tail]).tolist()) for own in draws]
+    return _Outcome(values, "T1", float(posterior._inference.checks.t1.p[0]), posterior.warnings)

@@ -1,0 +1,1 @@
+"""The browser app. It calls only the public interface."""

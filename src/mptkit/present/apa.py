@@ -1,0 +1,281 @@
+"""A paragraph on the method and the results in APA style, from what a result gives as JSON.
+
+Italics stand between `ITALIC` and `UPRIGHT`, which no printable text has.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from mptkit.errors import listing
+from mptkit.present import numbers
+from mptkit.present.document import printable
+
+ITALIC, UPRIGHT = "\x01", "\x02"
+
+Record = Mapping[str, Any]
+
+_MOST_LISTED = 12  # estimates
+_POPULATIONS = {
+    "trait": "a latent-trait population (Klauer, 2010)",
+    "uncorrelated": "a latent-trait population without correlations (Klauer, 2010)",
+    "beta": "a beta population (Smith & Batchelder, 2010)",
+    "complete-pooling": "one set of parameters for everyone",
+    "no-pooling": "independent parameters for each person",
+}
+_OBJECTIVES = {"likelihood": "maximum likelihood", "least-squares": "least squares"}
+
+
+class Facts(NamedTuple):
+    """What a record does not say."""
+
+    free: tuple[str, ...] = ()  # parameters
+    groups: tuple[str, ...] = ()  # the columns that form them
+    symbol: str = "G²"
+    level: float = 0.95
+
+
+def paragraph(kind: str, record: Record, facts: Facts) -> str:
+    """Empty for a kind of result that has none."""
+    return " ".join(_WRITERS[kind](record, facts)) if kind in _WRITERS else ""
+
+
+def _fit(record: Record, facts: Facts) -> Iterator[str]:
+    rows = record["pooled_rows"]
+    pooled = f", summed over {rows:,} rows of data" * (rows > max(len(record["groups"]), 1))
+    yield (
+        f"{_model(facts)} was fitted by {_objective(record)} to "
+        f"{_n(record['n'])}{pooled}{_groups(facts)}{_using(record)}."
+    )
+    yield from _setting(record)
+    if record["df"] > 0 or record["statistic"]:
+        verdict = "was rejected" if record["p"] < 1 - facts.level else "was not rejected"
+        yield f"The model {verdict} at {_alpha(facts)}, {_test(record, facts.symbol)}."
+    else:
+        yield "The model has no degrees of freedom, and reproduced the counts exactly."
+    shown = {name: record["parameters"][name] for name in facts.free if len(facts.free) <= _MOST_LISTED}
+    if estimates := [
+        _estimate(name, own, "estimate", "CI", facts) for name, own in (shown | record["derived"]).items()
+    ]:
+        yield f"The estimates, with profile-likelihood intervals, were {'; '.join(estimates)}."
+    yield from _tests(record["tests"], facts)
+    if boot := record.get("bootstrap"):
+        yield (
+            f"A bootstrap ({boot['kind']}) of {boot['replicates']:,} replicates gave {_p(boot['p'])} for the "
+            "fit."
+        )
+    for name in (name for name in ("fia", "nml") if name in record):
+        yield (
+            f"{name.upper()} was {_number(record[name]['value'])}, with a penalty of "
+            f"{_number(record[name]['penalty'])}."
+        )
+
+
+def _fits(record: Record, facts: Facts) -> Iterator[str]:
+    rows, total = record["rows"], record["sum"]
+    yield (
+        f"{_model(facts)} was fitted by {_objective(record)} to each of {len(rows):,} rows of data "
+        f"({_n(total['n'])}){_using(record)}."
+    )
+    yield from _setting(record)
+    rejected = sum(row["p"] is not None and row["p"] < 1 - facts.level for row in rows)
+    yield (
+        f"At {_alpha(facts)} it was rejected for {rejected:,} of them; summed over all, "
+        f"{_test(total, facts.symbol)}."
+    )
+    yield from _tests(total["tests"], facts)
+
+
+def _posterior(record: Record, facts: Facts) -> Iterator[str]:
+    if "checks" not in record:
+        yield f"{record['draws']:,} draws were taken from the prior alone{_using(record)}."
+        return
+    population = _POPULATIONS[record["population"]]
+    yield (
+        f"{_model(facts)} and {population} was fitted to {_n(record['n'])} of {record['n_people']:,} "
+        f"people{_groups(facts)}{_using(record)}."
+    )
+    yield from _setting(record)
+    if record["formulas"]:
+        yield (
+            "The regressions were "
+            f"{_joined(f'{name} ~ {text}' for name, text in record['formulas'].items())}."
+        )
+    kinds = dict.fromkeys(
+        f"{text.partition(' ~ ')[0].partition('[')[0]} ~ {text.partition(' ~ ')[2]}"
+        for text in record["priors"]
+    )
+    yield f"The priors were {_joined(kinds)}."
+    own = record["parameters"]
+    rhat, ess = ([x[key] for x in own.values() if x[key] is not None] for key in ("rhat", "ess"))
+    state = (
+        "converged" if record["converged"] else "did not converge, so these results are not to be relied on"
+    )
+    figures = f" (R-hat ≤ {max(rhat):.3f}, bulk ESS ≥ {min(ess):,.0f})" if rhat and ess else ""
+    yield f"The {record['chains']} chains gave {record['draws']:,} draws, and {state}{figures}."
+    check = record["checks"][0]
+    covariances = f" and {_p(check['t2_p'])} for their covariances (T2)" if check["t2_p"] is not None else ""
+    yield f"Posterior predictive checks gave {_p(check['t1_p'])} for the mean counts (T1){covariances}."
+    centre = "median" if any(name.startswith("median[") for name in own) else "mean"
+    names = [name if name in own else f"{centre}[{name}]" for name in facts.free]
+    shown = {
+        name: own[name]
+        for name in [*names, *(name for name in own if name.startswith("slope["))]
+        if name in own
+    }
+    shown = (shown if len(shown) <= _MOST_LISTED else {}) | {
+        row["contrast"]: row for row in record["contrasts"]
+    }
+    if shown:
+        estimates = (_estimate(name, row, "mean", "CrI", facts) for name, row in shown.items())
+        yield f"The posterior means, with equal-tailed credible intervals, were {'; '.join(estimates)}."
+    for test in record["bayes_factors"]:
+        yield f"The Bayes factor for {printable(test['hypothesis'])} was {test['value'] or float('inf'):.3g}."
+
+
+def _comparison(record: Record, facts: Facts) -> Iterator[str]:
+    yield (
+        f"The models {listing(printable(row['model']) for row in record['fits'])} were "
+        f"compared{_using(record)}."
+    )
+    yield from _setting(record)
+    ranked: dict[str, list[Record]] = {}
+    for row in record["criteria"]:
+        ranked.setdefault(row["criterion"], []).append(row)
+    for name, (best, second, *_) in ranked.items():
+        lead = second["difference"]
+        if lead is not None and lead < 0.005:
+            yield f"By {name}, {printable(best['model'])} and {printable(second['model'])} tied."
+        else:
+            yield (
+                f"{name} favoured {printable(best['model'])} by {_number(lead)} (weight "
+                f"{numbers.share(best['weight'])})."
+            )
+    for test in record["tests"]:
+        yield f"For {printable(test['null'])} against {printable(test['wider'])}, {_test(test, 'ΔG²')}."
+
+
+def _power(record: Record, facts: Facts) -> Iterator[str]:
+    source = "simulation" if record["method"] == "simulation" else "the noncentral χ² distribution"
+    effect = f"{_i('w')} = {numbers.share(record['w'], 3)}"
+    yield (
+        f"By {source}, a test on {record['df']} {_i('df')} at α = {numbers.level(record['alpha'])} has a "
+        f"power of {numbers.share(record['power'])} against an effect of {effect} with {_i('N')} = "
+        f"{-(-record['n'] // 1):,.0f} observations."
+    )
+
+
+def _recovery(record: Record, facts: Facts) -> Iterator[str]:
+    yield (
+        f"From each generator, {record['replicates']:,} data sets were simulated and fitted (method: "
+        f"{record['method']}){_using(record)}."
+    )
+    for key, what, write in (
+        ("bias", "Bias", lambda x: numbers.share(x, 3)),
+        ("coverage", "Coverage", numbers.share),
+    ):
+        if values := [row[key] for row in record["parameters"] if row.get(key) is not None]:
+            yield f"{what} ranged from {write(min(values))} to {write(max(values))}."
+    for row in record["tests"]:
+        yield (
+            f"Under {printable(row['generator'])}, the test of {printable(row['test'])} in "
+            f"{printable(row['model'])} rejected in {row['rejected']:.1%} of the cases."
+        )
+
+
+def _multiverse(record: Record, facts: Facts) -> Iterator[str]:
+    yield (
+        f"{_model(facts)} was fitted by {len(record['fits'])} methods of complete, no and partial "
+        f"pooling{_groups(facts)}{_using(record)}."
+    )
+    yield from _setting(record)
+    yield from map(printable, record["disagreements"] or ["No conclusion depended on the method."])
+
+
+def _setting(record: Record) -> Iterator[str]:
+    if record.get("restrictions"):
+        yield f"It was restricted by {_joined(record['restrictions'])}."
+    if record.get("excluded"):
+        yield f"The data of {numbers.count(len(record['excluded']), 'participant')} were excluded."
+
+
+def _tests(tests: list[Record], facts: Facts) -> Iterator[str]:
+    for test in tests:
+        effect = "significantly worsened" if test["p"] < 1 - facts.level else "did not significantly worsen"
+        yield (
+            f"The restriction {printable(test['hypothesis'])} {effect} the fit, "
+            f"{_test(test, 'Δ' + facts.symbol)}."
+        )
+
+
+def _test(test: Record, symbol: str) -> str:
+    simulated = test["p_method"] == "bootstrap" and test["p_draws"]
+    source = f" (parametric bootstrap, {test['p_draws']:,} draws)" if simulated else ""
+    return (
+        f"{symbol.replace('G', _i('G'))}({test['df']}) = {_number(test['statistic'])}, "
+        f"{_p(test['p'])}{source}"
+    )
+
+
+def _estimate(name: str, row: Record, key: str, interval: str, facts: Facts) -> str:
+    if row[key] is None:
+        return f"{printable(name)} not determined"
+    small = 0 < max(abs(row[end] or 0) for end in (key, "lower", "upper")) < 0.05
+    value, lower, upper = (
+        "∞" if x is None else f"{x:.2g}" if small else numbers.share(x)
+        for x in (row[key], row["lower"], row["upper"])
+    )
+    limits = f", {numbers.percent(facts.level)} {interval} [{lower.replace('∞', '−∞')}, {upper}]"
+    return f"{printable(name)} = {value}{limits * (row['lower'] is not None or row['upper'] is not None)}"
+
+
+def _model(facts: Facts) -> str:
+    return f"A multinomial model with {numbers.count(len(facts.free), 'free parameter')}"
+
+
+def _objective(record: Record) -> str:
+    return _OBJECTIVES.get(
+        record["objective"].replace(" ", "-"), f"minimum power divergence ({record['objective']})"
+    )
+
+
+def _groups(facts: Facts) -> str:
+    return f", in groups by {listing(map(printable, facts.groups))}" * bool(facts.groups)
+
+
+def _using(record: Record) -> str:
+    return f", with mptkit {record['version']}"
+
+
+def _alpha(facts: Facts) -> str:
+    return f"α = {numbers.level(round(1 - facts.level, 10))}"
+
+
+def _n(n: float) -> str:
+    return numbers.count(n, "response")
+
+
+def _p(p: float) -> str:
+    return _i("p") + numbers.p_clause(p)[1:]
+
+
+def _number(value: float | None) -> str:
+    return "∞" if value is None else numbers.decimal(value)
+
+
+def _joined(texts: Any) -> str:
+    return "; ".join(map(printable, texts))
+
+
+def _i(text: str) -> str:
+    return f"{ITALIC}{text}{UPRIGHT}"
+
+
+_WRITERS: dict[str, Callable[[Record, Facts], Iterator[str]]] = {
+    "Fit": _fit,
+    "Fits": _fits,
+    "Posterior": _posterior,
+    "Comparison": _comparison,
+    "Power": _power,
+    "Recovery": _recovery,
+    "Multiverse": _multiverse,
+}

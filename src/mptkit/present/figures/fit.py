@@ -1,0 +1,122 @@
+"""Figures of how well a model fits: observed against expected, profiles, sweeps and comparisons."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from mptkit.arrays import Floats
+from mptkit.present import numbers
+from mptkit.present.figures.style import (
+    COLOURS,
+    DASHES,
+    GREY,
+    INK,
+    PALE,
+    WIDTH,
+    blank,
+    label_rows,
+    legend,
+    panels,
+    series,
+    short,
+    styled,
+    unit_range,
+)
+
+_MOST_NAMED = 36  # categories, beyond which they are only dots
+
+
+@styled
+def observed_and_expected(
+    names: Sequence[str], observed: Floats, expected: Floats, band: Floats | None = None, level: float = 0.95
+) -> Figure:
+    """Proportions within each tree. `band` has the limits of what the model predicts."""
+    if len(observed) > _MOST_NAMED or len(observed) != len(names):
+        figure = blank(3.6, 3.5)
+        axes = figure.subplots()
+        axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
+        if band is not None:
+            axes.vlines(expected, *band, color=PALE, zorder=1)
+        many, faint = len(observed) > 3000, min(0.8, 12 / np.sqrt(len(observed)))
+        axes.scatter(
+            expected, observed, s=12, color=INK, alpha=faint, linewidths=0, rasterized=many, zorder=3
+        )
+        axes.set(xlabel="Expected proportion", ylabel="Observed proportion", aspect="equal")
+        for axis in "xy":
+            unit_range(axes, [0], axis)
+        return figure
+    figure = blank(0.85 * WIDTH, 0.6 + 0.17 * len(names))
+    axes, rows = figure.subplots(), np.arange(len(names))
+    handles, labels = [], ["Observed", "Expected"]
+    handles += axes.plot(observed, rows, "o", color=INK, markersize=3.5, zorder=4)
+    handles += axes.plot(
+        expected, rows, "s", markeredgecolor=COLOURS[4], markerfacecolor="none", markersize=7
+    )
+    if band is not None:
+        handles.append(axes.hlines(rows, *band, color=PALE, linewidth=5, zorder=1))  # type: ignore[arg-type]
+        labels.append(f"{numbers.percent(level)} of predictions")
+    label_rows(axes, names)
+    unit_range(axes, [0])
+    axes.set_xlabel("Proportion within the tree")
+    legend(figure, handles, labels)
+    return figure
+
+
+@styled
+def profiles(
+    curves: Mapping[str, tuple[Floats, Floats]], critical: float, level: float, symbol: str
+) -> Figure:
+    """Each curve is a parameter's values, and how far the statistic rises at them."""
+    figure, axes = panels(list(curves), sharey=True)
+    for own, (values, rises) in zip(axes, curves.values(), strict=True):
+        own.plot(values, rises, color=INK)
+        limit = own.axhline(critical, color=GREY, linestyle="--", linewidth=0.8)
+        own.set_ylim(0, 2.5 * critical)
+    figure.supylabel(symbol)
+    figure.supxlabel("Value at which the parameter is held")
+    legend(figure, [limit], [f"Limit of the {numbers.percent(level)} interval"])
+    return figure
+
+
+@styled
+def sweep(estimates: pd.DataFrame, g2: "pd.Series[float]") -> Figure:
+    """Both are indexed by the values of the parameter that is held."""
+    figure = blank(WIDTH, 2.6)
+    left, right = figure.subplots(1, 2, sharex=True)
+    estimates, g2 = estimates.sort_index(), g2.sort_index()
+    looks = (
+        {**series(k), "linestyle": DASHES[k % len(DASHES)], "markersize": 3.5}
+        for k in range(estimates.shape[1])
+    )
+    every = max(1, len(g2) // 10)
+    handles = [
+        left.plot(own, markevery=every, **look)[0]
+        for (_, own), look in zip(estimates.items(), looks, strict=True)
+    ]
+    right.plot(g2.where(np.isfinite(g2)), color="black", marker="." if len(g2) < 30 else "")
+    left.set_ylabel("Estimate")
+    unit_range(left, estimates, "y")
+    right.set(ylabel="G²", ylim=(0, 1.1 * max([0.1, *g2[np.isfinite(g2)]])))
+    figure.supxlabel(f"Value at which {short(g2.index.name)} is held")
+    if handles:
+        legend(figure, handles, list(estimates.columns))
+    return figure
+
+
+@styled
+def comparison(table: pd.DataFrame) -> Figure:
+    """`table` is indexed by criterion and model, and has each one's `difference` from the best."""
+    differences = (
+        table["difference"].unstack(0).reindex(index=table.index.unique(1), columns=table.index.unique(0))
+    )
+    figure, axes = panels(list(differences.columns), 0.6 + 0.28 * len(differences), sharey=True)
+    for own, (_, values) in zip(axes, differences.items(), strict=True):
+        bars = own.barh(range(len(values)), values.where(np.isfinite(values), 0), 0.6, color=INK)
+        own.bar_label(bars, ["best" if not x else numbers.decimal(x, 1) for x in values], padding=3, size=7.5)
+        own.set_xlim(0, 1.5 * max(values[np.isfinite(values)].max(), 0.1))
+        label_rows(own, list(differences.index))
+        own.grid(False)
+    figure.supxlabel("Distance from the best model")
+    return figure
