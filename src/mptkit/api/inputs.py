@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from mptkit.api.naming import find_entry, named_model
 from mptkit.api.scripts import recorded
-from mptkit.api.sources import read_table, user_path
+from mptkit.api.sources import open_with, user_path
 from mptkit.catalog import ENTRIES, Structure
 from mptkit.catalog.stimulus_tables import COLUMNS, structure_of
 from mptkit.errors import InputError, excerpt, unknown
@@ -81,7 +81,7 @@ def read_restrictions(source: str | PathLike[str]) -> list[str]:
 
 def read_structure(source: Any) -> Structure:
     """A category structure from a table with a row for each stimulus."""
-    return structure_of(read_table(source, ["category"], COLUMNS))
+    return structure_of(open_with(source, ["category"], COLUMNS).table)
 
 
 def as_model(model: ModelLike) -> Model:

@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from mptkit.api.choosing import Choice
 from mptkit.api.inputs import ModelLike, as_model
 from mptkit.api.scripts import recorded
 from mptkit.api.sources import Opened, Search, open_table
-from mptkit.data.counts import ID_NAMES, Counts, find_id_column, row_labels
-from mptkit.data.joining import JOINS, add_covariates, shared_ids
+from mptkit.data.counts import ID_NAMES, Counts, find_id_column
+from mptkit.data.joining import JOINS, shared_ids
 from mptkit.data.matching import header_words, match_columns
-from mptkit.data.people import join_ids
-from mptkit.data.positions import ORDERS, by_position
-from mptkit.data.selection import DATASET, as_labels, exclude_people, keep_rows
+from mptkit.data.people import join_ids, restarting_column
+from mptkit.data.positions import ORDERS, by_position, refuse_doubtful_header
+from mptkit.data.selection import DATASET, as_labels
 from mptkit.data.table import Table
 from mptkit.data.trials import Layout, tally
 from mptkit.data.wide import tabulate
@@ -21,6 +22,7 @@ from mptkit.formats.frames import is_single
 from mptkit.formats.header import Wanted
 from mptkit.model.model import Model, Texts, as_texts
 from mptkit.model.specification import Specification
+from mptkit.present.statements import restarting_ids
 
 
 @recorded
@@ -79,39 +81,35 @@ def read_data(
         return source
     opened = _open(source, spec, layout, sheet, dataset)
     picked = {} if dataset is None or opened.datasets or as_labels(dataset) == ["all"] else {DATASET: dataset}
-    table, notes = keep_rows(opened.table, {**(keep or {}), **picked})
-    table, id_column = join_ids(table, ids)
+    table, id_column = join_ids(opened.table, ids)
     id_column = id_column or (source.id_column if isinstance(source, Counts) else DATASET * opened.datasets)
-    columns, conditions = list[int](), tuple[str, ...]()
-    if layout is None:
-        columns, conditions, mapping = _columns(opened._replace(table=table), spec, order, ids)
-        notes += mapping
+    columns, conditions, mapping = list[int](), tuple[str, ...](), list[str]()
+    extra = None if covariates is None else _open_covariates(covariates, ids, table)
+    # The covariates may tell each row's condition, and the columns are then matched again.
+    waiting = bool(extra and any(map(extra.table.find, spec.factors)))
+    if layout is None and not waiting:
+        columns, conditions, mapping = _columns(replace(opened, table=table), spec, order, ids)
     id_column = find_id_column(table.without(columns), id_column or None)
-    paths, extra = opened.origin.paths, None
-    if covariates is not None:
-        extra = open_table(covariates, Search(Wanted({name.casefold() for name in ids or ID_NAMES}, 1)))
-        paths += extra.origin.paths
-    if extra and join == "position":
-        table = add_covariates(table, extra.table, id_column, ids, join)
-    if excluded:
-        table, said = exclude_people(
-            table, row_labels(table.without(columns), id_column, len(table)), excluded
-        )
-        notes += said
-    if extra and join == "id":
-        table = add_covariates(table, extra.table, id_column, ids, join)
+    choice = Choice(ids, {**(keep or {}), **picked}, excluded, extra.table if extra else None, join)
+    table, notes = choice.applied(table, id_column, columns)
+    if layout is None and waiting:
+        columns, conditions = match_columns(spec, table)
     table, item_column = _with_item(table, item)
     data = (
         tally(table, spec, id_column, layout)
         if layout
         else tabulate(table, spec, id_column, columns, conditions)
     )
+    notes += [*mapping, *data.notes, *shared_ids(data.others, id_column)]
+    if id_column and (excluded or extra):
+        person = data.others.coded(data.others.column(id_column), filled=False).codes
+        notes += restarting_ids(id_column, restarting_column(data, person))
     if layout is None and (opened.datasets or _is_one_row(source)):
         _refuse_stray_counts(data, opened.table)
     origin = opened.origin._replace(
-        paths=paths,
+        paths=(*opened.origin.paths, *(extra.origin.paths if extra else ())),
         excluded=(*opened.origin.excluded, *excluded),
-        notes=(*opened.origin.notes, *notes, *data.notes, *shared_ids(data.others, id_column)),
+        notes=(*opened.origin.notes, *notes),
         item_column=item_column or opened.origin.item_column,
     )
     return replace(
@@ -166,6 +164,11 @@ def _open(source: Any, spec: Specification, layout: Layout | None, sheet: Any, d
     return open_table(source, Search(wanted, spec.categories, sheet, dataset))
 
 
+def _open_covariates(source: Any, ids: list[str], data: Table) -> Opened:
+    wanted = Wanted({name.casefold() for name in ids or ID_NAMES}, 1)
+    return open_table(source, Search(wanted, besides=data.source))
+
+
 def _columns(
     opened: Opened, spec: Specification, order: str | None, ids: list[str]
 ) -> tuple[list[int], tuple[str, ...], list[str]]:
@@ -185,6 +188,8 @@ def _columns(
     named = [*ids, *filter(None, [find_id_column(table, None)]), *[DATASET, "title"] * opened.datasets]
     labels = {column for name in named for column in table.find(name)}
     columns, note = by_position(table, spec, order or "file", labels)
+    if table.lines is not None:
+        refuse_doubtful_header(table, sorted(columns), opened.labelled)
     return columns, (), [note]
 
 

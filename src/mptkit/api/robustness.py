@@ -72,7 +72,7 @@ class Homogeneity(Displayed):
     draws: int
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: plain(value) for name, value in vars(self).items()}
+        return {name: plain(value) for name, value in vars(self).items() if not name.startswith("_")}
 
     def _display(self) -> list[Block]:
         result = homogeneity.Homogeneity(self.x2, self.df, self.p, self.p_chi2, self.draws)

@@ -2,7 +2,9 @@
 
 import glob
 import os.path
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,11 +33,13 @@ class Search(NamedTuple):
     categories: Sequence[str] = ()
     sheet: str | int | None = None
     dataset: Any = None
+    besides: str = ""  # a sheet that was read for something else
 
 
-class Opened(NamedTuple):
+@dataclass(frozen=True)
+class Opened:
     table: Table
-    origin: Origin = Origin()
+    origin: Origin = Origin()  # noqa: RUF009  (it is immutable)
     labelled: bool = True  # its columns have names
     datasets: bool = False  # it has nothing but data sets' counts, of which the wanted ones were chosen
 
@@ -47,6 +51,8 @@ def user_path(source: str | PathLike[str]) -> Path:
 
 
 def open_table(source: Any, search: Search) -> Opened:
+    if isinstance(source, Opened):
+        return source
     listed = (
         isinstance(source, list | tuple) and source and all(isinstance(s, str | PathLike) for s in source)
     )
@@ -63,15 +69,18 @@ def open_table(source: Any, search: Search) -> Opened:
     return Opened(read_mapping(source) if is_series or isinstance(source, Mapping) else read_frame(source))
 
 
-def read_table(source: Any, columns: Sequence[str], expected: str) -> Table:
+def open_with(source: Any, columns: Sequence[str], expected: str, sheet: str | int | None = None) -> Opened:
     """Any table that has these columns. `expected` describes them."""
-    table = open_table(source, Search(Wanted({name.casefold() for name in columns}, len(columns)))).table
+    opened = open_table(
+        source, Search(Wanted({name.casefold() for name in columns}, len(columns)), (), sheet)
+    )
+    table = opened.table
     if missing := [f"'{name}'" for name in columns if not table.find(name)]:
         found = listing((f"'{name}'" for name in table.header if name), 12)
         raise MismatchError(f"{table.name} has no column {listing(missing)}, but {found}; {expected}")
     if not len(table):
         raise InputError(f"{table.name} has no rows")
-    return table
+    return opened
 
 
 def _paths(source: str | PathLike[str]) -> list[Path]:
@@ -86,10 +95,15 @@ def _paths(source: str | PathLike[str]) -> list[Path]:
         return [path]
     else:
         found = list(map(Path, glob.glob(str(path))))
-    found = sorted(own for own in found if not own.name.startswith("~$"))  # Excel's locks
+    found = sorted((own for own in found if not own.name.startswith("~$")), key=_naturally)  # Excel's locks
     if not found:
         raise InputError(f"there is no file of data in {path}")
     return found
+
+
+def _naturally(path: Path) -> list[Any]:
+    """s2 comes before s10, as in a file manager."""
+    return [int(own) if k % 2 else own for k, own in enumerate(re.split(r"(\d+)", str(path).casefold()))]
 
 
 def _open_files(paths: list[Path], search: Search, name: str) -> Opened:
@@ -109,7 +123,7 @@ def _open_file(path: Path, search: Search) -> Opened:
     name, suffix, origin = str(path), path.suffix.lower(), Origin((str(path),))
     if suffix in workbooks.SUFFIXES:
         table, header = workbooks.read_workbook(
-            read_bytes(path, MAX_DATA_BYTES), name, search.wanted, search.sheet
+            read_bytes(path, MAX_DATA_BYTES), name, search.wanted, search.sheet, search.besides
         )
         return Opened(table, origin, header.present)
     if search.sheet is not None:
@@ -137,6 +151,9 @@ def _data_sets(sets: list[mdt.DataSet], search: Search, origin: Origin) -> Opene
     if asked and asked != ["all"]:
         by_title = {own.title: number for number, own in reversed(numbered.items())}
         numbers = [label if label in numbered else by_title.get(label) for label in asked]
+        titles = [own.title for own in sets]
+        for label in (label for label in asked if label not in numbered and titles.count(label) > 1):
+            raise InputError(f"{source} has several data sets called '{label}'; choose by number")
         if None in numbers:
             choices = listing((f"{number} ({own.title})" for number, own in numbered.items()), 8)
             raise InputError(f"{source} has no data set '{asked[numbers.index(None)]}', but {choices}")

@@ -15,6 +15,8 @@ from mptkit.api.showing import Showing
 from mptkit.api.sources import user_path
 from mptkit.data import layouts
 from mptkit.data.counts import Counts
+from mptkit.data.people import restarting_column
+from mptkit.data.selection import one_dataset
 from mptkit.errors import InputError, listing, unknown
 from mptkit.formats.files import require_room, writing
 from mptkit.formats.mdt import to_mdt
@@ -23,6 +25,7 @@ from mptkit.formats.sheets import write_csv, write_workbook
 from mptkit.model.model import Model, Texts, as_texts
 from mptkit.present.latex import to_latex
 from mptkit.present.page import MARK
+from mptkit.present.statements import restarting_ids
 
 MODELS = {".eqn": to_eqn, ".model": to_easy}
 DATA = (".csv", ".tsv", ".xlsx", ".mdt")
@@ -60,8 +63,7 @@ def write(
         target = destination(path, MODELS, "a model", overwrite)
         text, notes = MODELS[target.suffix.lower()](what)
         write_text(target, text)
-        for note in notes:
-            logging.getLogger("mptkit").warning("Note: %s", note)
+        _tell(notes)
     elif isinstance(what, Counts):
         _write_data(what, destination(path, DATA, "data", overwrite), layout, as_texts(by))
     elif isinstance(what, Displayed):
@@ -152,6 +154,8 @@ def _write_data(data: Counts, target: Path, layout: str, by: list[str]) -> None:
     if layout not in layouts.LAYOUTS:
         raise InputError(unknown("layout", str(layout), layouts.LAYOUTS))
     trees, categories, order = portable_labels(data.spec)
+    data = data if target.suffix.lower() == ".mdt" else one_dataset(data, by)
+    _tell([*data.notes, *_merged(data, by) * (layout != "trials")])
     if target.suffix.lower() == ".mdt":
         if layout != "wide":
             raise InputError("an MDT file has a layout of its own")
@@ -163,6 +167,22 @@ def _write_data(data: Counts, target: Path, layout: str, by: list[str]) -> None:
         _write_tables(target, {"counts": layouts.wide(data, by, categories, order)})
     else:
         _write_tables(target, {layout: layouts.stacked(data, by, trees, categories, layout)})
+
+
+def _merged(data: Counts, by: list[str]) -> list[str]:
+    """Where rows are added up that may be different people's."""
+    if data.id_column is None:
+        return [
+            "There is no column of ids, so everyone's trials are added up; name one with `id`."
+        ] * data.stacked
+    person = data.others.coded(data.others.column(data.id_column), filled=False).codes
+    column = restarting_column(data, person) if data.stacked or data.conditions or by else None
+    return restarting_ids(data.id_column, None if column in by else column)
+
+
+def _tell(notes: Iterable[str]) -> None:
+    for note in notes:
+        logging.getLogger("mptkit").warning("Note: %s", note)
 
 
 def _title(others: Columns, row: int) -> str:

@@ -100,7 +100,7 @@ def _read(data: Counts, source: Source, formula: Formula) -> Variable:
 def _refuse_repeats(data: Counts, cell_of: Ints) -> None:
     """Two rows of counts with one id may be two conditions of one person, or two people."""
     table = data.others
-    conditions = [np.unique(table.labels(table.column(f)), return_inverse=True)[1] for f in data.conditions]
+    conditions = [np.unique(table.texts(table.column(f)), return_inverse=True)[1] for f in data.conditions]
     number, first = number_rows([cell_of, *conditions])
     if len(first) < len(number):
         row = int((first[number] != np.arange(len(number))).argmax())

@@ -2,8 +2,8 @@
 
 from itertools import count, takewhile
 
-from mptkit.catalog.structures import Features, Structure
-from mptkit.data.table import Table
+from mptkit.catalog.structures import Features, Structure, compact
+from mptkit.data.table import Coded, Table
 from mptkit.data.variables import read_numbers
 from mptkit.errors import InputError
 
@@ -17,7 +17,8 @@ def structure_of(table: Table) -> Structure:
     """A stimulus may have many rows."""
     features: list[Features]
     if table.find("features"):
-        features = list(names := table.labels(table.column("features")))
+        codes, labels = table.coded(table.column("features"))
+        features = list(names := Coded(codes, list(map(compact, labels))).expand())
     elif axes := list(takewhile(table.find, (f"x{m}" for m in count(1)))):
         features = list(zip(*(read_numbers(table, name).tolist() for name in axes), strict=True))
         names = [str(row + 1) for row in range(len(table))]

@@ -1,6 +1,7 @@
 """Category structures: stimuli, their features, and the categories that they were trained in."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -114,6 +115,14 @@ class Structure:
         return [1 - (value in own) / len(own) for value, own in zip(features, modes, strict=True)]
 
 
+def compact(features: str) -> str:
+    """Such as 0110 for "0 1 1 0" or "0,1,1,0"."""
+    parts = re.split(r"[\s,;]+", features.strip())
+    if len(parts) > 1 and any(len(part) != 1 for part in parts):
+        raise InputError(f"the features {excerpt(features)} must be one letter or digit for each dimension")
+    return "".join(parts)
+
+
 def _distances(first: Features, second: Features) -> list[float]:
     if isinstance(first, str) or isinstance(second, str):
         return [float(a != b) for a, b in zip(first, second, strict=True)]
@@ -132,12 +141,12 @@ def _named(stimuli: Stimuli) -> list[tuple[str, Features]]:
         return [(_name(name), _features(name, own)) for name, own in stimuli.items()]
     if not isinstance(stimuli, list | tuple) or not all(isinstance(own, str) for own in stimuli):
         raise InputError(f"give stimuli as a list of texts such as '0110', or a dict by name: {stimuli!r}")
-    return [(_name(own), own) for own in stimuli]
+    return [(_name(own), own) for own in map(compact, stimuli)]
 
 
 def _features(name: object, features: object) -> Features:
     if isinstance(features, str) and features:
-        return features
+        return compact(features)
     listed = list(features) if isinstance(features, list | tuple | np.ndarray) else []
     if not listed or not all(isinstance(x, Real) and math.isfinite(x) for x in listed):
         raise InputError(f"the features of '{name}' must be a text or a list of numbers, not {features!r}")

@@ -1,5 +1,6 @@
 """The command that writes models and data in other formats. Its docstring is the help."""
 
+from itertools import compress
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -45,6 +46,8 @@ def convert(
     counts = layout.read(data, restricted) if any(for_data) else None
     for name in to:
         destination(name, kinds, "", overwrite)
-    options: dict[str, Any] = {"layout": rows, "by": by, "overwrite": overwrite}
-    for name, is_data in zip(to, for_data, strict=True):
-        mk.write(counts if is_data else restricted, name, **options)
+    # What can still be refused comes first: tables, then MDT, which has a layout of its own, then the model.
+    tables = [name for name in compress(to, for_data) if not name.lower().endswith(".mdt")]
+    for name in dict.fromkeys([*tables, *compress(to, for_data), *to]):
+        options: dict[str, Any] = {"layout": rows if name in tables or not tables else "wide", "by": by}
+        mk.write(counts if for_data[to.index(name)] else restricted, name, overwrite=overwrite, **options)

@@ -9,7 +9,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, UnusedCliTokensError
 
 from mptkit.cli import bayes, catalogue, commands, converting, planning, seeing  # noqa: F401  (the commands)
 from mptkit.cli.options import app
@@ -51,7 +51,8 @@ def run(arguments: Sequence[str]) -> int:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except (InputError, CycloptsError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        hint = ' Put quotes around a text with spaces, and around a pattern such as "data/*.csv".'
+        print(f"Error: {error}{hint * isinstance(error, UnusedCliTokensError)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -7,7 +7,7 @@ import numpy as np
 from mptkit.arrays import Floats
 from mptkit.data.table import Table
 from mptkit.errors import InputError, unknown
-from mptkit.model.specification import Specification
+from mptkit.model.specification import Specification, Tree
 
 
 def assign_conditions(
@@ -31,13 +31,20 @@ def assign_conditions(
         for factor, own in labels.items():
             rows &= own == levels[factor] if factor in levels else ~np.isnan(values[:, span]).all(axis=1)
         result[rows, span] = values[rows, span]
-        for factor in labels.keys() - levels.keys():
-            if _repeated(result[:, span], others, others.column(factor), id_column):
-                raise InputError(
-                    f"in {others.name}, tree '{tree.name}' has the same counts at each {factor}, so they "
-                    "would be counted more than once; put them at one level and leave the others empty"
-                )
+        refuse_repeats(result[:, span], tree, others, factors, id_column)
     return result
+
+
+def refuse_repeats(
+    counts: Floats, tree: Tree, others: Table, factors: Sequence[str], id_column: str | None
+) -> None:
+    """`counts` has the tree's, for each row of `others`."""
+    for factor in (factor for factor in factors if factor not in dict(tree.levels)):
+        if _repeated(counts, others, others.column(factor), id_column):
+            raise InputError(
+                f"in {others.name}, tree '{tree.name}' has the same counts at each {factor}, so they "
+                "would be counted more than once; put them at one level and leave the others empty"
+            )
 
 
 def _repeated(counts: Floats, others: Table, factor: int, id_column: str | None) -> bool:
@@ -47,7 +54,7 @@ def _repeated(counts: Floats, others: Table, factor: int, id_column: str | None)
     """
     naming = range(len(others.header)) if id_column is None else [others.column(id_column)]
     owners: dict[tuple[str, ...], dict[str, list[bytes]]] = {}
-    levels = others.labels(factor)
+    levels = others.texts(factor)
     for row in np.flatnonzero(counts.any(axis=1)).tolist():
         owner = tuple(str(others.columns[column][row]) for column in naming if column != factor)
         owners.setdefault(owner, {}).setdefault(levels[row], []).append(counts[row].tobytes())

@@ -95,7 +95,7 @@ def joint_sums(data: Counts, pooled: Pooled, owner: Ints) -> Floats:
 
 def strata(data: Counts, pooled: Pooled, person: Ints) -> list[Ints]:
     """The people who have rows in the same groups and conditions. A lone one joins those who share some."""
-    conditions = (data.others.labels(data.others.column(factor)) for factor in data.conditions)
+    conditions = (data.others.texts(data.others.column(factor)) for factor in data.conditions)
     cells: list[set[Hashable]] = [set() for _ in range(person.max() + 1)]
     for own, *cell in zip(person.tolist(), pooled.group_of.tolist(), *conditions, strict=True):
         cells[own].add(tuple(cell))

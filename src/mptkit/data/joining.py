@@ -58,59 +58,59 @@ def shared_ids(table: Table, id_column: str | None) -> list[str]:
     ] * bool(several)
 
 
-def add_covariates(
-    table: Table, covariates: Table, id_column: str | None, ids: list[str], join: str
-) -> Table:
+def join_by_id(table: Table, covariates: Table, id_column: str | None, ids: list[str]) -> Table:
     """With the covariates' columns, in each row those of its person."""
-    if join == "position":
-        rows, key = _by_position(table, covariates, id_column), None
-    else:
-        names = ids or [id_column or "id"]
-        covariates, given = join_ids(covariates, names if all(map(covariates.find, names)) else [])
-        if given is None and len(ids) > 1:
-            raise InputError(f"{covariates.name} needs the columns {listing(ids)}, which identify a person")
-        name = find_id_column(covariates, given)
-        key = None if name is None else covariates.column(name)
-        rows = _by_id(table, covariates, id_column, key)
+    names = ids or [id_column or "id"]
+    covariates, given = join_ids(covariates, names if all(map(covariates.find, names)) else [])
+    if given is None and len(ids) > 1:
+        raise InputError(f"{covariates.name} needs the columns {listing(ids)}, which identify a person")
+    name = find_id_column(covariates, given)
+    if id_column is None or name is None:
+        raise InputError(
+            f"{(table if id_column is None else covariates).name} has no column of ids by which to join the "
+            'covariates. Name it with `id`; or, if the people are in the same order, set `join` to "position"'
+        )
+    key, row_of = covariates.column(name), {"": -1}
+    for row, label in enumerate(covariates.labels(key)):
+        if row_of.setdefault(label, row) != row:
+            raise covariates.fault(row, key, f"'{label}' has a row already")
+    codes, labels = table.coded(table.column(id_column), filled=False)
+    if missing := [label for label in labels if label not in row_of]:
+        raise InputError(
+            f"{covariates.name} has no row for {id_column} {listing(missing, 8)}; its ids are "
+            f"{listing(filter(None, row_of), 8)}. Add them, or `exclude` them"
+        )
+    return _with_covariates(table, covariates, np.array([row_of[label] for label in labels])[codes], key)
+
+
+def join_by_position(table: Table, covariates: Table, id_column: str | None) -> tuple[Table, list[str]]:
+    """Also returns a note of the order, where people have ids."""
+    rows, people = np.arange(len(table)), []
+    if id_column is not None:
+        codes, labels = table.coded(table.column(id_column), filled=False)
+        named = np.array(list(map(bool, labels)))
+        rows, people = np.where(named, named.cumsum() - 1, -1)[codes], list(filter(None, labels))
+    if (size := int(rows.max(initial=-1)) + 1) != len(covariates):
+        raise InputError(
+            f"{table.name} has {size:,} people, but {covariates.name} has {len(covariates):,} rows"
+        )
+    note = f"The rows of the covariates are taken as {id_column} {listing(people, 12)}, in this order."
+    return _with_covariates(table, covariates, rows, None), [note] * bool(people)
+
+
+def _with_covariates(table: Table, covariates: Table, rows: Ints, key: int | None) -> Table:
+    """A row of −1 is nobody's, as programs write them for instructions, and stays empty."""
     covariates, own = with_decimal_mark(covariates, table.delimiter, keep=key), len(table.header)
     for column, name in enumerate(covariates.header):
         if column == key or not name:
             continue
-        cells = cells_at(covariates.columns[column], rows)
+        cells = covariates.columns[column]
+        cells = cells_at([*cells, ""] if (rows < 0).any() else cells, rows)
         if not table.find(name):
             table = table.with_column(name, cells)
-        elif table.texts(table.column(name)) != Table([name], [cells]).texts(0):
+        elif (np.array(table.texts(table.column(name))) != Table([name], [cells]).texts(0))[rows >= 0].any():
             raise InputError(
                 f"{table.name} and {covariates.name} both have a column '{name}', and they differ"
             )
     factors = [*table.categorical, *covariates.categorical]
     return replace(table, categorical=factors, joined=(covariates.name, table.header[own:]))
-
-
-def _by_id(table: Table, covariates: Table, id_column: str | None, key: int | None) -> Ints:
-    if id_column is None or key is None:
-        raise InputError(
-            f"{(table if id_column is None else covariates).name} has no column of ids by which to join the "
-            'covariates. Name it with `id`; or, if the people are in the same order, set `join` to "position"'
-        )
-    row_of: dict[str, int] = {}
-    for row, label in enumerate(covariates.labels(key)):
-        if row_of.setdefault(label, row) != row:
-            raise covariates.fault(row, key, f"'{label}' has a row already")
-    codes, labels = table.coded(table.column(id_column))
-    if missing := [label for label in labels if label not in row_of]:
-        raise InputError(
-            f"{covariates.name} has no row for {id_column} {listing(missing, 8)}; its ids are "
-            f"{listing(row_of, 8)}. Add them, or `exclude` them"
-        )
-    return np.array([row_of[label] for label in labels])[codes]
-
-
-def _by_position(table: Table, covariates: Table, id_column: str | None) -> Ints:
-    rows = np.arange(len(table)) if id_column is None else table.coded(table.column(id_column)).codes
-    people = int(rows.max(initial=-1)) + 1
-    if people != len(covariates):
-        raise InputError(
-            f"{table.name} has {people:,} people, but {covariates.name} has {len(covariates):,} rows"
-        )
-    return rows

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mptkit.arrays import Floats, Ints
-from mptkit.data.counts import Counts, Tally
+from mptkit.data.counts import Counts, Tally, label_column
 from mptkit.data.table import Coded, combined
 from mptkit.errors import InputError
 
@@ -19,7 +19,7 @@ Columns = dict[str, list[Any]]
 def by_row(data: Counts, by: Sequence[str]) -> tuple[Columns, Floats]:
     """The counts of each person in each cell of `by`, and the other columns that have one value there."""
     table = data.others
-    if not data.stacked and not (data.conditions and data.id_column) and not by:
+    if not data.stacked and not (data.id_column and (data.conditions or by)):
         return _others(data, np.arange(len(data))), data.values
     keys = [table.coded(table.column(name)).codes for name in [*filter(None, [data.id_column]), *by]]
     row, first = combined(keys or [np.zeros(len(data), np.int64)])
@@ -69,7 +69,9 @@ def _others(data: Counts, rows: Ints, owner: Ints | None = None) -> Columns:
         naming = name in (*(data.tree_columns or ()), *data.conditions)
         if any(labels) and not naming and (owner is None or (codes == codes[rows][owner]).all()):
             key = name or ("id" if not column and data.id_column is None else f"column {column + 1}")
-            result[key + "_" * (key in result)] = Coded(codes[rows], _typed(labels, table.delimiter)).expand()
+            is_id = column == label_column(table, data.id_column) and not all(map(str.isdigit, labels))
+            typed = labels if is_id else _typed(labels, table.delimiter)
+            result[key + "_" * (key in result)] = Coded(codes[rows], typed).expand()
     if table.index is not None and data.id_column is None and not data.stacked and data.ids is table.index:
         result = {"id": list(map(str, np.asarray(table.index, object)[rows]))} | result
     return result

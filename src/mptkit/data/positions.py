@@ -25,9 +25,28 @@ def by_position(
         )
     sequence = sorted_order(spec) if order == "sorted" else range(len(columns))
     column_of = dict(zip(sequence, columns, strict=True))
+    for k, name in ((k, table.header[column]) for k, column in column_of.items()):
+        if name != spec.categories[k] and name in spec.categories and not is_number(name):
+            raise InputError(
+                f"by position, column '{name}' of {table.name} would be the category {spec.categories[k]}; "
+                f"name all columns by their categories: {listing(spec.categories, 12)}"
+            )
     pairs = ", ".join(f"{table.header[column]} = {spec.categories[k]}" for k, column in column_of.items())
     kind = "MPTinR's sorted order" if order == "sorted" else "the order of the model's file"
     return [column_of[k] for k in range(len(columns))], f"Columns by position, in {kind}: {pairs}."
+
+
+def refuse_doubtful_header(table: Table, columns: list[int], taken: bool) -> None:
+    """A file's first line, whether it was `taken` for a header or not, may be numbers of either kind."""
+    first = [table.header[k] if taken else table.columns[k][0].strip() for k in columns]
+    counting = first in ([str(k + start) for k in range(len(first))] for start in (0, 1))
+    if all(map(is_number, first)) and (
+        not counting if taken else counting and len(table) > 1 < len(first) - 1
+    ):
+        raise InputError(
+            f"in {table.name}, the first line ({', '.join(first[:8])}) may be a header or counts; begin the "
+            "file with a line of names that are not numbers"
+        )
 
 
 def sorted_order(spec: Specification) -> list[int]:

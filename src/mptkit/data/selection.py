@@ -53,7 +53,7 @@ def exclude_people(table: Table, ids: Sequence[Any], excluded: list[str]) -> tup
 def one_dataset(data: Counts, by: Sequence[str]) -> Counts:
     """What to pool. A file's data sets are pooled only on request; a project has one that it had open."""
     origin = data.origin
-    if not origin.apart or any(len(set(data.column(factor))) > 1 for factor in by):
+    if not origin.apart or len(data) == 1 or any(len(set(data.column(factor))) > 1 for factor in by):
         return data
     numbers, titles = data.column(DATASET), data.others.texts(data.others.column("title"))
     if origin.selected not in numbers:

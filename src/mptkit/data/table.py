@@ -134,7 +134,7 @@ class Table:
         cells = cells if isinstance(cells, np.ndarray) else list(cells)
         try:
             values = np.array(cells, float)
-            typed = self.delimiter == ";" and not isinstance(cells, np.ndarray)
+            typed = self.delimiter != "," and not isinstance(cells, np.ndarray)
             plain = values.ndim == 1 and not (typed and "." in "".join(cells))
         except (TypeError, ValueError, OverflowError):
             plain = False
@@ -158,7 +158,7 @@ class Table:
         if text in _NOTHING:
             return np.nan
         thousands = THOUSANDS.fullmatch(text)
-        if thousands and ("," in text or self.delimiter == ";"):
+        if thousands and ("," in text or self.delimiter != ","):
             raise self.fault(
                 row, column, f"'{text}' may have decimals or thousands; write counts without separators"
             )

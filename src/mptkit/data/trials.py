@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mptkit.arrays import Bools, Ints
+from mptkit.data.conditions import refuse_repeats
 from mptkit.data.counts import Counts, Origin, Tally
 from mptkit.data.matching import SEPARATORS
 from mptkit.data.summaries import refuse_summary_people
 from mptkit.data.table import Coded, Table, combined
+from mptkit.data.variables import MISSING
 from mptkit.errors import InputError, MismatchError, excerpt, listing, unknown
 from mptkit.model.names import label_of
 from mptkit.model.specification import Specification
@@ -63,9 +65,20 @@ def tally(table: Table, spec: Specification, id_column: str | None, layout: Layo
     counts = Counts(
         Tally(category, weights), spec, table.without(taken), id_column, conditions, trees, None, origin
     )
-    if layout.weight is not None and id_column is not None:
+    if layout.weight is not None:
         refuse_summary_people(counts)
+        _refuse_repeats(counts, Tally(category, weights))
     return counts
+
+
+def _refuse_repeats(data: Counts, cells: Tally) -> None:
+    first = 0
+    for tree in data.spec.trees:
+        own, first = np.arange(first, first + len(tree.categories)), first + len(tree.categories)
+        if set(data.conditions) - dict(tree.levels).keys():
+            rows = np.flatnonzero(np.isin(cells.category, own))
+            counts = (cells.category[rows, None] == own) * cells.weight[rows, None]
+            refuse_repeats(counts, tree, data.others.take(rows), data.conditions, data.id_column)
 
 
 class _Kinds:
@@ -96,8 +109,11 @@ class _Kinds:
                 absent = [f"`{factor}`" for factor in spec.factors if factor not in conditions]
                 fix = f"add a column {listing(absent)}" if absent else "name the column of the tree (`tree`)"
                 raise InputError(f"{table.place(row)}: '{key[0]}' could be {rivals}; {fix}")
-            for factor, label in () if layout.drop and not found else levels.items():
-                if label not in spec.factors[factor]:
+            for factor, label in levels.items():
+                known = spec.factors[factor]
+                misspelt = label.casefold() in map(str.casefold, known)
+                harmless = label in MISSING if found else layout.drop and not misspelt
+                if label not in known and not harmless:
                     reason = unknown("level", label, spec.factors[factor]) if label else "the cell is empty"
                     raise table.fault(row, table.column(factor), reason)
             result[kind] = found[0] if found else -1
@@ -105,7 +121,7 @@ class _Kinds:
 
     def description(self, lost: Bools) -> str:
         """Such as "3 of 80 rows match no category: 2 with key 'x' and 1 with key empty"."""
-        names = [self._table.header[column] for column in self._naming[: self._end]]
+        names = [self._table.header[column] for column in self._naming]
         sizes = np.bincount(self.of_row[lost])
         commonest = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
         examples = [f"{sizes[k]:,} with ({_spelled(names, self._keys[k])})" for k in commonest[:4]]

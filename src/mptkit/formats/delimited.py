@@ -11,6 +11,7 @@ import numpy as np
 
 from mptkit.data.packed import Packed
 from mptkit.data.table import Table
+from mptkit.data.variables import is_number
 from mptkit.errors import InputError
 from mptkit.formats.header import WITHIN, Header, Row, Wanted, likely_header, named_header
 
@@ -30,7 +31,7 @@ def read_delimited(text: str, source: str, wanted: Wanted) -> tuple[Table, Heade
     names = header.cells
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{source} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}")
-    names = [""] * _has_row_names(text[:_SAMPLE], delimiter, header) + names
+    names = [""] * _has_row_names(text[:_SAMPLE], delimiter, header, wanted) + names
     columns, lines = [Packed() for _ in names], []
     for numbers, cells in _runs(text, delimiter, source, header.line, len(names)):
         lines.append(numbers)
@@ -63,11 +64,15 @@ def _layout(sample: str, source: str, wanted: Wanted) -> tuple[str, Header]:
     return ",", likely_header(samples[","])
 
 
-def _has_row_names(sample: str, delimiter: str, header: Header) -> bool:
-    """R's write.table gives them no header. They are quoted, or else count from 1."""
+def _has_row_names(sample: str, delimiter: str, header: Header, wanted: Wanted) -> bool:
+    """R's write.table gives them no header. They are quoted, count from 1, or are text in place of counts."""
     body = [own for own in islice(_rows(sample, delimiter), 2 * WITHIN) if own[0] > header.line]
     if not body or not all(len(row) == len(header.cells) + 1 and row[-1].strip() for _, row in body):
         return False
+    if header.cells[0].casefold() in wanted.words and all(
+        is_number(row[1].strip()) and not is_number(row[0].strip()) for _, row in body
+    ):
+        return True
     raw = _LINE_END.split(sample, body[0][0])
     quoted = raw[header.line - 1].startswith('"') and raw[body[0][0] - 1].startswith('"')
     counted = [row[0] for _, row in body] == [str(k + 1) for k in range(len(body))]

@@ -22,7 +22,9 @@ MAX_CELLS = 20_000_000  # in the rectangle that a sheet uses
 T = TypeVar("T")
 
 
-def read_workbook(raw: bytes, source: str, wanted: Wanted, sheet: str | int | None) -> tuple[Table, Header]:
+def read_workbook(
+    raw: bytes, source: str, wanted: Wanted, sheet: str | int | None, besides: str
+) -> tuple[Table, Header]:
     """The sheet that is named or numbered, or else the only one whose header has the wanted names."""
     from python_calamine import CalamineWorkbook
 
@@ -35,6 +37,7 @@ def read_workbook(raw: bytes, source: str, wanted: Wanted, sheet: str | int | No
         if str(sheet) not in numbered:
             raise InputError(f"in {source}, {unknown('sheet', str(sheet), names)}")
         names = [numbered[str(sheet)]]
+    names = [name for name in names if f"{source}, sheet {name}" != besides]
     found: dict[str, tuple[Header, list[list[Any]]]] = {}
     for name in names:
         cells = _guarded(source, lambda own=name: _cells(book, own))  # type: ignore[misc]

@@ -1,18 +1,22 @@
 """The simple strategy of Palmeri and Flanery (2001), and the sequences of trials on which it is tested."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mptkit import catalog
+from mptkit.api.choosing import Choice
 from mptkit.api.settings import make_settings, whole
-from mptkit.api.sources import read_table
+from mptkit.api.sources import open_with
 from mptkit.arrays import Floats
 from mptkit.catalog.categorisation import rule
+from mptkit.catalog.structures import compact
 from mptkit.data.counts import find_id_column
 from mptkit.data.groups import numbered
 from mptkit.data.people import join_ids
+from mptkit.data.selection import as_labels
 from mptkit.data.variables import MISSING, read_numbers
 from mptkit.errors import InputError
 from mptkit.model.model import Texts, as_texts
@@ -61,19 +65,27 @@ def simulate_strategy(
     )
 
 
-def with_previous(data: Any, *, id: Texts = ()) -> pd.DataFrame:
+def with_previous(
+    data: Any,
+    *,
+    id: Texts = (),
+    keep: Mapping[str, Any] | None = None,
+    exclude: Any = (),
+    sheet: str | int | None = None,
+) -> pd.DataFrame:
     """Trials with a column `previous`: the stimulus before, or missing if there was none with a category.
 
     The stimulus is the column `stimulus`, or else `features`. Each person's rows are in the order of `trial`
     where its numbers are all different, and else in their own. A gap or a fresh start in `trial` breaks the
-    sequence. The columns of ids become one, `participant`.
+    sequence. The columns of ids become one, `participant`. The options are those of `read_data`.
     """
     table, id_column = join_ids(
-        read_table(data, ["features", "category", "response"], _EXPECTED), as_texts(id)
+        open_with(data, ["features", "category", "response"], _EXPECTED, sheet).table, as_texts(id)
     )
     id_column = find_id_column(table, id_column)
     if id_column is None:
         raise InputError(f"{table.name} has no column that identifies a person; {_EXPECTED}")
+    table, _ = Choice(as_texts(id), keep or {}, as_labels(exclude)).applied(table, id_column, [])
     ids = table.labels(table.column(id_column))
     person = numbered(ids)
     order = np.argsort(person, kind="stable")
@@ -87,6 +99,7 @@ def with_previous(data: Any, *, id: Texts = ()) -> pd.DataFrame:
         for name, own in table.without([table.column(id_column)]).as_columns().items()
     }
     trials = pd.DataFrame(columns | {"participant": ids}).iloc[order].reset_index(drop=True)
+    trials["features"] = trials["features"].map({own: compact(own) for own in trials["features"].unique()})
     follows = np.concatenate([[False], (np.diff(person[order]) == 0) & (np.diff(trial[order]) == 1)])
     taught = trials.get("stimulus", trials["features"]).mask(trials["category"].isin(MISSING))
     return trials.assign(previous=taught.shift().where(follows))

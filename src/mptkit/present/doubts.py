@@ -48,7 +48,7 @@ def copies_between_people(design: Design) -> list[str]:
         f"Nobody has more than one level of {factor}, yet everyone is given the parameters of all levels. "
         f"For groups of people, fit by '{factor}' and make no copies."
         for factor in (data.conditions if design.factors else ())
-        if len(set(zip(person, table.labels(table.column(factor)), strict=True))) == len(units.ids)
+        if len(set(zip(person, table.texts(table.column(factor)), strict=True))) == len(units.ids)
     ]
 
 

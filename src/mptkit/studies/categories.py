@@ -4,7 +4,7 @@ The paper shows that it can, in simulation. With people's trials, this study goe
 the strategy with the prototype and exemplar models by likelihood, block by block.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -20,17 +20,29 @@ PUBLISHED_ACCURACY = {
 PASSES = 4  # through the stimuli, in a block: 56 trials for Smith and Minda's structures
 
 
-def run(data: Any = None, *, id: Sequence[str] = (), seed: int | None = None) -> mk.Report:
+def run(
+    data: Any = None,
+    *,
+    id: Sequence[str] = (),
+    labels: Mapping[Any, Any] | None = None,
+    drop: bool = False,
+    keep: Mapping[str, Any] | None = None,
+    exclude: Any = (),
+    sheet: str | int | None = None,
+    seed: int | None = None,
+) -> mk.Report:
     """The paper's simulations; or, given trials, the three models on each person's blocks.
 
     Args:
         data: A row for each trial, with participant, features, category and response; see
             `methods.with_previous`. A column block or segment, or else every four passes, forms the blocks.
-        id: The columns that identify a person.
+        id: As for `read_data`, as are `labels`, `drop`, `keep`, `exclude` and `sheet`.
         seed: For the simulated people and p-values.
     """
     if data is not None:
-        return mk.Report("Strategy, prototypes and exemplars in learning", learning(data, id, seed))
+        return learning(
+            data, {"id": id, "keep": keep, "exclude": exclude, "sheet": sheet}, labels, drop, seed
+        )
     sections: dict[str, list[Any]] = {
         "Accuracy of the simple strategy": [
             "The simulation has 1,000 people and four passes through the stimuli. The exact value is for a "
@@ -75,12 +87,17 @@ def mimicry() -> pd.DataFrame:
     return pd.DataFrame(rows).T.rename_axis("sum_of_squares")
 
 
-def learning(data: Any, id: Sequence[str], seed: int | None) -> dict[str, list[Any]]:
-    trials = mk.methods.with_previous(data, id=id)
+def learning(data: Any, rows: dict[str, Any], labels: Any, drop: bool, seed: int | None) -> mk.Report:
+    trials = mk.methods.with_previous(data, **rows)
     structure, stimulus = (
         mk.methods.read_structure(trials),
         "stimulus" if "stimulus" in trials else "features",
     )
+    # A missed response is no answer, though its feedback counts for the next trial.
+    chance = mk.Model.parse(
+        "".join(f"answer {k} 1/{len(structure.categories)}\n" for k in structure.categories)
+    )
+    notes = mk.read_data(data, chance, response="response", labels=labels, drop=drop, **rows).notes
     if "block" not in trials:
         counted = trials.groupby("participant").cumcount() // (PASSES * len(structure.trained)) + 1
         trials["block"] = trials.get("segment", counted)
@@ -88,8 +105,8 @@ def learning(data: Any, id: Sequence[str], seed: int | None) -> dict[str, list[A
     if used.empty:
         raise mk.InputError("no trial follows another of the same person, so the strategy cannot be fitted")
 
-    def fitted(model: mk.Model, tree: str, *rows: str) -> mk.Fits:
-        counts = mk.read_data(used, model, id=rows, tree=tree, response="response")
+    def fitted(model: mk.Model, tree: str, *ids: str) -> mk.Fits:
+        counts = mk.read_data(used, model, id=ids, tree=tree, response="response", labels=labels, drop=drop)
         return mk.fit_each(model, counts, seed=seed)
 
     strategy = mk.catalog.simple_strategy(structure)
@@ -110,11 +127,12 @@ def learning(data: Any, id: Sequence[str], seed: int | None) -> dict[str, list[A
         return table.idxmin(axis=1).value_counts().reindex(table.columns, fill_value=0)
 
     use = fitted(mk.catalog.simple_strategy(structure, by_stimulus=True), "pair", "block").derive("1 - lapse")
-    return {
+    sections: dict[str, list[Any]] = {
         "": [
-            f"Each model is fitted to each person's trials in each block: {len(used):,} trials that follow "
-            "feedback. All have a bias. Guessing has nothing else, the strategy has a lapse rate, and the "
-            "paper's two models have a similarity for each dimension."
+            *notes,
+            f"Each model is fitted to each person's trials in each block: {fits['strategy'].data.total:,.0f} "
+            "trials that follow feedback. All have a bias. Guessing has nothing else, the strategy has a "
+            "lapse rate, and the paper's two models have a similarity for each dimension.",
         ],
         "Mean log-likelihood": [by_block("log_likelihood").mean()],
         "Mean AIC": [by_block("aic").mean()],
@@ -127,3 +145,8 @@ def learning(data: Any, id: Sequence[str], seed: int | None) -> dict[str, list[A
             use.droplevel("quantity")[["estimate", "lower", "upper"]],
         ],
     }
+    return mk.Report(
+        "Strategy, prototypes and exemplars in learning",
+        sections,
+        behind=[fits["prototype"], fits["exemplar"]],
+    )

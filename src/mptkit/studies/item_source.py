@@ -95,6 +95,7 @@ def run(
         raise mk.InputError(f"the study compares groups, and there is only '{order[0]}' in '{column}'")
     sections: dict[str, list[Any]] = {
         "": [
+            *counts.notes,
             "Means are of untransformed values, and tests of their arcsines. p is two-tailed. The one-"
             "tailed p is for the paper's prediction that the second group has worse memory: it is lower, but "
             "on Df and Dm higher. People whose data do not determine a value are missing from its test.",

@@ -78,11 +78,12 @@ def run(
     cells = [name[2:-1] for name in fit.model.parameters if name.startswith("e[")]
     labels = pd.DataFrame({factor: counts.column(factor) for factor in factors}).drop_duplicates()
     hypotheses = _hypotheses(dict(zip(cells, labels.to_numpy().tolist(), strict=True)), factors)
-    tests = pd.concat([verdicts(free, ["ms = mu"]), verdicts(fit, hypotheses)])
+    tests = pd.concat([verdicts(free, ["ms = mu"]), *[verdicts(fit, hypotheses)] * bool(hypotheses)])
     estimates = {name: fit.estimates["estimate"][[f"{name}[{c}]" for c in cells]].values for name in _SHOWN}
     w = mk.power(df=max(fit.df, 1), n=fit.n, power=0.95).w
     sections: dict[str, list[Any]] = {
         "": [
+            *counts.notes,
             "The published values are for the paper's own data, which are not available. These data are not "
             "expected to give them.",
             *(f"Warning: {text}" for text in fit.warnings),

@@ -71,7 +71,8 @@ def run(
     designs = [(own, skip, mk.catalog.cpd_1htsm(own, skip)) for own in choices for skip in (False, True)]
     found, counts = mk.methods.read_design(data, [model for *_, model in designs], **layout)
     own, skip = next(design[:2] for design in designs if design[2] is found)
-    return (compare_people if skip else compare_by_nml)(counts, own, seed)
+    report = (compare_people if skip else compare_by_nml)(counts, own, seed)
+    return mk.Report(TITLE, {"": counts.notes, **report.sections}, behind=report.behind)
 
 
 def compare_by_nml(data: Any, sources: int | Sequence[str], seed: int | None) -> mk.Report:

@@ -11,8 +11,8 @@ import mptkit as mk
 def verdicts(fit: mk.Fit, hypotheses: Iterable[str] | Mapping[str, str]) -> pd.DataFrame:
     """A test of each hypothesis, which a mapping may give a shorter name."""
     named = hypotheses if isinstance(hypotheses, Mapping) else {text: text for text in hypotheses}
-    table = pd.DataFrame([fit.test(text).to_dict() for text in named.values()], list(named))
-    return table[["delta_g2", "df", "p", "p_method"]].rename_axis("hypothesis")
+    rows = [fit.test(text).to_dict() for text in named.values()]
+    return pd.DataFrame(rows, pd.Index(list(named), name="hypothesis"), ["delta_g2", "df", "p", "p_method"])
 
 
 def beside(table: pd.DataFrame, column: str, published: Mapping[Any, float]) -> pd.DataFrame:
