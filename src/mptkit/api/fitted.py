@@ -133,7 +133,7 @@ class Fitted(Displayed):
         return {}
 
     def _requested(self, requests: Mapping[str, Any]) -> tuple[Bootstrap | None, dict[str, Complexity]]:
-        for name in requests.keys() - Requests.__optional_keys__:
+        for name in requests.keys() - {"tests", "derive", *Requests.__optional_keys__}:
             raise InputError(
                 unknown("request", name, ["tests", "derive", *sorted(Requests.__optional_keys__)])
             )

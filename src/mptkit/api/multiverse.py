@@ -17,6 +17,7 @@ from mptkit.api.reading import read_data
 from mptkit.api.result import Displayed, frame
 from mptkit.api.scripts import recorded
 from mptkit.bayes.design import APART, BETA, COMPLETE, TRAIT, UNCORRELATED
+from mptkit.bayes.inference import summarise
 from mptkit.data.counts import Counts
 from mptkit.data.groups import numbered
 from mptkit.errors import InputError
@@ -223,8 +224,9 @@ def _each(pooled: Fit, quantities: list[Expression]) -> _Outcome:
 
 
 def _bayesian(posterior: Posterior, quantities: list[Expression]) -> _Outcome:
-    named, tail = posterior._inference.named, (1 - posterior.level) / 2
+    named, size = posterior._inference.named, len(posterior._inference.draws)
     means = {name: named.get(f"mean[{name}]", named.get(name)) for name in posterior.model.free_parameters}
-    draws = [np.atleast_1d(evaluate(quantity, means)) for quantity in quantities]
-    values = [(float(own.mean()), *np.quantile(own, [tail, 1 - tail]).tolist()) for own in draws]
+    draws = np.column_stack([np.broadcast_to(evaluate(quantity, means), size) for quantity in quantities])
+    own = summarise(draws, posterior.level)
+    values = np.column_stack([own.mean, own.lower, own.upper]).tolist()
     return _Outcome(values, "T1", float(posterior._inference.checks.t1.p[0]), posterior.warnings)

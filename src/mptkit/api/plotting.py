@@ -138,7 +138,7 @@ def _quantities(result: Any, wanted: Texts) -> list[str]:
         raise InputError(unknown("quantity", name, [own.names[0] for own in known]))
     kinds = (
         {own.kind for own in known}
-        - {"rho", "mu"}
+        - {"rho", "mu", "group"}
         - ({"mean"} if "median" in {own.kind for own in known} else set())
     )
     return _few(asked or [own.names[0] for own in known if own.kind in kinds][:MOST_PANELS])

@@ -110,11 +110,17 @@ def read_data(
         paths=(*opened.origin.paths, *(extra.origin.paths if extra else ())),
         excluded=(*opened.origin.excluded, *excluded),
         notes=(*opened.origin.notes, *notes),
+        columns=tuple(table.header[k] for k in columns),
         item_column=item_column or opened.origin.item_column,
     )
     return replace(
         data, origin=origin, tree_columns=(source if isinstance(source, Counts) else data).tree_columns
     )
+
+
+def read_header(source: Any, model: ModelLike, *, sheet: str | int | None = None) -> list[str]:
+    """The names of the columns, whether or not they are the model's categories."""
+    return list(filter(None, _open(source, as_model(model).spec, None, sheet, None).table.header))
 
 
 def read_design(

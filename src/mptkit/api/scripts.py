@@ -109,9 +109,7 @@ class _Writer:
         if value._made is None:
             if value.spec.factors:
                 return "...  # put the model here, with its copies"
-            restricted = f".restrict({self.text(list(value.restrictions))})" * bool(value.restrictions)
-            equations = "".join(f"{line}\n" for line in str(value).splitlines() if not line.startswith("#"))
-            return f"mk.Model.parse({self.text(equations)}){restricted}"
+            return f"mk.Model.parse({self.text(str(value))})"
         name, arguments, options = value._made
         owner, _, method = name.rpartition(".")
         if owner and method not in ("from_fit", "parse"):

@@ -69,6 +69,8 @@ def study(
         where: For prospective, a restriction in place of those on g and c. May be repeated.
         seed: Without one, a fixed default applies.
     """
+    if output.figure:
+        raise mk.InputError("a study has several figures; --report writes them all")
     if name is None:
         print(*(f"{own:18}{paper}" for own, paper in mk.studies.NAMES.items()), sep="\n")
         return

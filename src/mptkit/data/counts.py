@@ -31,6 +31,7 @@ class Origin(NamedTuple):
     excluded: tuple[str, ...] = ()  # ids
     notes: tuple[str, ...] = ()  # on rows that were left out, and columns that were taken by position
     item_column: str | None = None
+    columns: tuple[str, ...] = ()  # the header of each category's
     apart: bool = False  # the rows are a file's data sets, not to be pooled unasked
     selected: str | None = None  # the data set that a project had open
 
@@ -69,6 +70,11 @@ class Counts:
     def total(self) -> float:
         return float((self.cells.weight if isinstance(self.cells, Tally) else self.cells).sum())
 
+    @property
+    def totals(self) -> dict[str, float]:
+        """Each category's, over all rows."""
+        return dict(zip(self.categories, self.sums(np.zeros(len(self), np.int64))[0].tolist(), strict=True))
+
     def sums(self, owner: Ints, owners: int | None = None) -> Floats:
         """The rows of each owner, added up. Owners are numbered from 0."""
         shape = (owners or int(owner.max()) + 1, len(self.categories))
@@ -90,6 +96,16 @@ class Counts:
     def notes(self) -> tuple[str, ...]:
         """What was left out, and which columns were taken by position."""
         return self.origin.notes
+
+    @property
+    def matching(self) -> dict[str, str]:
+        """The column that each category was read from. Empty for rows of trials."""
+        return dict(zip(self.categories, self.origin.columns, strict=False))
+
+    @property
+    def other_columns(self) -> tuple[str, ...]:
+        """The names of those that hold no counts."""
+        return tuple(filter(None, self.others.header))
 
     @property
     def stacked(self) -> bool:

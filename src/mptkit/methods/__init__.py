@@ -1,7 +1,7 @@
 """Procedures that go with particular paradigms: scores, codings, and tests on estimates."""
 
 from mptkit.api.inputs import read_structure
-from mptkit.api.reading import read_design
+from mptkit.api.reading import read_design, read_header
 from mptkit.methods.agreement import SignedRanks, concordance, wilcoxon
 from mptkit.methods.groups import group_of_each, group_test, single_case
 from mptkit.methods.recall import code_recall, read_recall
@@ -17,6 +17,7 @@ __all__ = [
     "overdistribution",
     "pr_scores",
     "read_design",
+    "read_header",
     "read_recall",
     "read_structure",
     "simulate_strategy",

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from mptkit.errors import InputError, listing
 from mptkit.model.coordinates import Parametrisation, parametrise
 from mptkit.model.copies import make_copies
-from mptkit.model.equations import read_equations
+from mptkit.model.equations import CARRIED, read_equations
 from mptkit.model.expressions import evaluate, to_text
 from mptkit.model.names import label_of
 from mptkit.model.nested import Node, read_nested
@@ -149,10 +149,10 @@ class Model:
         return f"<Model: {sizes}; free parameters {listing(self.free_parameters)}>"
 
     def __str__(self) -> str:
-        """The branches as in an EQN file, and the restrictions as comments."""
+        """The branches as in an EQN file, and the restrictions as comments that `parse` reads."""
         owned = ((tree.name, category) for tree in self.spec.trees for category in tree.categories)
         lines = [f"{tree}\t{c.label}\t{to_text(branch)}" for tree, c in owned for branch in c.branches]
-        return "\n".join([*lines, *(f"# {text}" for text in self.restrictions)])
+        return "\n".join([*lines, *(f"{CARRIED} {text}" for text in self.restrictions)])
 
 
 def as_texts(texts: Texts) -> list[str]:

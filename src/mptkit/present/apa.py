@@ -117,11 +117,8 @@ def _posterior(record: Record, facts: Facts) -> Iterator[str]:
     yield f"Posterior predictive checks gave {_p(check['t1_p'])} for the mean counts (T1){covariances}."
     centre = "median" if any(name.startswith("median[") for name in own) else "mean"
     names = [name if name in own else f"{centre}[{name}]" for name in facts.free]
-    shown = {
-        name: own[name]
-        for name in [*names, *(name for name in own if name.startswith("slope["))]
-        if name in own
-    }
+    slopes = {own[name]["mean"]: name for name in reversed(own) if name.startswith("slope[")}  # equals once
+    shown = {name: own[name] for name in [*names, *reversed(slopes.values())] if name in own}
     shown = (shown if len(shown) <= _MOST_LISTED else {}) | {
         row["contrast"]: row for row in record["contrasts"]
     }

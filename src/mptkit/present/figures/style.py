@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import textwrap
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -112,9 +113,19 @@ def panels(
     for own in axes[len(titles) :]:
         own.remove()
     for own, title in zip(axes, titles, strict=False):
-        own.set_title(textwrap.fill(short(title, 70), 68 // columns, break_on_hyphens=False))
+        own.set_title(_wrapped(short(title, 70), 68 // columns))
         own.locator_params(nbins=4)
     return figure, axes[: len(titles)]
+
+
+def _wrapped(title: str, width: int) -> str:
+    """A name may be broken after a comma or a bracket."""
+    lines = [""]
+    for piece in re.split(r"(?<=[ ,\[])", title):
+        if lines[-1] and len(lines[-1] + piece.rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return "\n".join(textwrap.fill(line, width) for line in lines)
 
 
 def series(k: int) -> dict[str, Any]:

@@ -1,0 +1,179 @@
+"""The sidebar: a model's equations and restrictions. And the tab with its tree."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from shiny import reactive, ui
+
+import mptkit as mk
+from mptkit.app.steps import BlockedError, Steps, lines
+
+OWN = ""  # the choice in place of a catalogue model
+
+_RELATIONS = {"": "free", "=": "fixed or equal to", "<": "at most", ">": "at least"}
+_MOST_ROWS = 60
+
+
+class Models(NamedTuple):
+    written: Callable[[], mk.Model]  # by the equations alone
+    restricted: Callable[[], mk.Model]
+    project: Callable[[], str | None]  # the file, where the model came from one that has data too
+
+
+def serve_model(steps: Steps) -> Models:
+    given, own_text = steps.given, reactive.value("")
+    opened = reactive.value[mk.Model | None](None)  # stands for the text until that is edited
+
+    @reactive.calc
+    def upload() -> str | None:
+        return next(iter(steps.folder.kept(given.model_file())), None)
+
+    @steps.step
+    def file() -> mk.Model | None:
+        return mk.read_model(path) if (path := upload()) else None
+
+    @steps.step
+    def entry() -> mk.Model | None:
+        name, options = given.catalogue(), given.options().strip()
+        if name not in mk.catalog.ENTRIES:
+            return None
+        if "." in options:
+            raise mk.InputError("an option cannot name a file here")
+        return mk.read_model(f"{name}:{options}" if options else name)
+
+    def show(model: mk.Model | None) -> None:
+        """What was typed stays available as the user's own."""
+        with reactive.isolate():
+            if given.equations().strip() not in ("", str(opened())):
+                own_text.set(given.equations())
+            opened.set(model)
+            ui.update_text_area("equations", value=own_text() if model is None else str(model))
+
+    @reactive.effect
+    def _open_file() -> None:
+        with suppress(BlockedError):
+            if model := file():
+                show(model)
+                ui.update_select("catalogue", selected="file", choices=choices(with_file=True))
+
+    @reactive.effect
+    @reactive.event(given.catalogue, given.options, ignore_init=True)
+    def _open_choice() -> None:
+        with suppress(BlockedError):
+            show(file() if given.catalogue() == "file" else entry())
+
+    @reactive.effect
+    @reactive.event(given.usual)
+    def _add_usual() -> None:
+        present = lines(given.restrictions())
+        usual = [
+            own for own in mk.catalog.ENTRIES[given.catalogue()].usual_restrictions if own not in present
+        ]
+        ui.update_text_area("restrictions", value="\n".join([*given.restrictions().splitlines(), *usual]))
+
+    @steps.step
+    def equations() -> mk.Model:
+        text = given.equations()
+        if not text.strip():
+            raise BlockedError("Choose a model from the catalogue, open a file, or type equations.")
+        with reactive.isolate():
+            model = opened()
+        return model if model is not None and text.strip() == str(model) else mk.Model.parse(text)
+
+    listed = reactive.value[tuple[str, ...]](())
+
+    @reactive.effect(priority=1)
+    def _list_parameters() -> None:
+        """The rows stay while the equations have a mistake."""
+        with suppress(BlockedError):
+            parameters = equations().parameters
+            with reactive.isolate():
+                if listed() != parameters:
+                    listed.set(parameters)
+
+    def setting(name: str) -> tuple[str, str]:
+        kind, value = (given[_id(part, name)] for part in ("kind", "value"))
+        return (kind(), value()) if kind.is_set() and value.is_set() else ("", "")
+
+    @steps.view
+    def parameter_rows() -> Any:
+        if len(parameters := listed()) > _MOST_ROWS:
+            return ui.p(f"Restrict these {len(parameters)} parameters below.", class_="text-secondary")
+        with reactive.isolate():
+            rows = [_row(name, *setting(name)) for name in parameters]
+        return ui.div(*rows, ui.tags.datalist(*map(ui.tags.option, parameters), id="names"))
+
+    @steps.step
+    def restrictions() -> mk.Model:
+        model = equations()
+        chosen = ((name, *setting(name)) for name in model.parameters[:_MOST_ROWS])
+        texts = [f"{name} {kind} {value}" for name, kind, value in chosen if kind and value.strip()]
+        return model.restrict(texts, lines(given.restrictions()))
+
+    @steps.view
+    def about() -> Any:
+        return _about(own) if (own := mk.catalog.ENTRIES.get(given.catalogue())) else None
+
+    @steps.view
+    def usual_link() -> Any:
+        usual = "; ".join(getattr(mk.catalog.ENTRIES.get(given.catalogue()), "usual_restrictions", ()))
+        return ui.input_action_link("usual", f"Add the usual ones: {usual}") if usual else None
+
+    @steps.view
+    def identifiability() -> Any:
+        return ui.div(*map(ui.p, equations().notes), steps.html(mk.check(restrictions())))
+
+    @steps.job
+    def trees() -> Callable[[], ui.Tag]:
+        model = equations()
+        return lambda: steps.image(mk.draw(model), "The processing trees")
+
+    def saved(model: mk.Model) -> bytes:
+        try:
+            return steps.folder.written(model, "model.eqn")
+        except mk.InputError:  # restrictions between groups cannot be written into the equations
+            return f"{model}\n".encode()
+
+    steps.view(trees, "diagram", quiet=True)
+    steps.view(
+        lambda: restrictions() and ui.download_button("save_model", "Download the model"),
+        "model_download",
+        quiet=True,
+    )
+    steps.offer("save_model", "model.eqn", lambda: partial(saved, restrictions()))
+    return Models(
+        equations, restrictions, lambda: own if (own := upload() or "").lower().endswith(".mpt") else None
+    )
+
+
+def choices(*, with_file: bool = False) -> dict[str, str]:
+    own = {OWN: "My own equations"} | ({"file": "The file that I opened"} if with_file else {})
+    return own | {name: name for name in mk.catalog.ENTRIES}
+
+
+def _id(part: str, name: str) -> str:
+    """A parameter's name may have letters that an input's cannot."""
+    return f"{part}_{name.encode().hex()}"
+
+
+def _row(name: str, kind: str, value: str) -> ui.Tag:
+    entry = ui.tags.input(
+        {"id": _id("value", name), "type": "text", "list": "names", "aria-label": f"Value for {name}"},
+        value=value,
+        placeholder="0.5, or a name",
+        class_="form-control form-control-sm",
+    )
+    select = ui.input_select(_id("kind", name), name, _RELATIONS, selected=kind)
+    return ui.div(select, entry, class_="parameter", data_name=name)
+
+
+def _about(entry: Any) -> ui.Tag:
+    meanings = {**entry.parameters, **{f"Option {name}": text for name, text in entry.options.items()}}
+    return ui.div(
+        ui.h4(entry.summary),
+        ui.p(entry.description, " ", entry.source),
+        ui.p(f"Reconstructed: {entry.reconstructed}") if entry.reconstructed else None,
+        ui.tags.ul(*(ui.tags.li(ui.tags.b(name), ": ", text) for name, text in meanings.items())),
+    )

@@ -1,0 +1,178 @@
+"""The steps from what was typed to what is shown. Each shows its own mistakes, under its name."""
+
+import asyncio
+from base64 import b64encode
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from shiny import Inputs, Outputs, reactive, render, ui
+from shiny.types import SilentCancelOutputException, SilentException
+
+import mptkit as mk
+from mptkit.app.folder import Folder
+from mptkit.app.running import Run
+
+T = TypeVar("T")
+
+_POLL = 0.1  # seconds between looks at a job
+
+
+class BlockedError(Exception):
+    """A step cannot be done. With a `step`, that one's input is at fault; else an input is missing."""
+
+    def __init__(self, message: str, step: str = "") -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class Steps:
+    def __init__(self, given: Inputs, output: Outputs, folder: Folder) -> None:
+        self.given, self.folder, self._output = given, folder, output
+        self._runs: dict[str, Run[Any]] = {}
+        self._choices: dict[str, list[str]] = {}
+
+    def step(self, work: Callable[[], T]) -> Callable[[], T]:
+        """It is done again when what it reads has changed."""
+
+        @reactive.calc
+        def result() -> T:
+            with self._blaming(work.__name__):
+                return work()
+
+        self._show_mistake(work.__name__, result)
+        return result
+
+    def job(
+        self, question: Callable[[], Callable[[], T]], name: str = "", patience: float = 0.2
+    ) -> Callable[[], T]:
+        """A step that may take long: `question` reads the inputs, and returns the work for another thread.
+
+        Its progress is shown after `patience` seconds, for which the page waits.
+        """
+        name = name or question.__name__
+
+        @reactive.calc
+        def started() -> Run[T]:
+            self.given[f"{name}_again"]()
+            self._cancel(name)
+            with self._blaming(name):
+                run = self._runs[name] = Run(question())
+            wait([run.outcome], patience)
+            return run
+
+        @reactive.calc
+        def result() -> T:
+            run = started()
+            if run.cancelled:
+                raise BlockedError("")
+            if not run.outcome.done():
+                reactive.invalidate_later(_POLL)
+                raise SilentCancelOutputException
+            with self._blaming(name):
+                return run.outcome.result()
+
+        @reactive.effect
+        @reactive.event(self.given[f"{name}_cancel"])
+        def cancel() -> None:
+            self._cancel(name)
+
+        @self._output(id=f"{name}_progress")
+        @render.ui
+        def _() -> Any:
+            """The style sheet shows the buttons, and dims the last result, by the class."""
+            with suppress(BlockedError, SilentCancelOutputException):
+                run = started()
+                with suppress(BlockedError, SilentCancelOutputException):
+                    result()
+                if run.cancelled:
+                    return ui.span("Cancelled.", class_="cancelled")
+                if not run.outcome.done():
+                    task, done, planned = run.progress
+                    bar = ui.tags.progress({"value": done, "max": planned} if planned else {})
+                    return ui.span(bar, " ", task or "Working", class_="working")
+            return None
+
+        self._show_mistake(name, result)
+        return result
+
+    def view(self, content: Callable[[], Any], name: str = "", *, quiet: bool = False) -> None:
+        """Where a step is blocked, it never shows an earlier result, and unless `quiet` it says why."""
+
+        @self._output(id=name or content.__name__)
+        @render.ui
+        def _() -> Any:
+            try:
+                return content()
+            except BlockedError as error:
+                text = f"Waiting for a mistake to be mended: {error}" if error.step else str(error)
+                return ui.p(text, class_="text-secondary") if text and not quiet else None
+
+    def offer(self, name: str, file: str, question: Callable[[], Callable[[], bytes]]) -> None:
+        """A download, which is made as a job's result is."""
+
+        @self._output(id=name)
+        @render.download_button(filename=file)
+        async def _() -> AsyncIterator[bytes]:
+            yield await asyncio.to_thread(question())
+
+    def choices(self, name: str, options: Sequence[str]) -> None:
+        """Of a list. What was chosen stays, if it can."""
+        with reactive.isolate():
+            chosen = [own for own in self.given[name]() or () if own in options]
+        if self._choices.get(name) != list(options):
+            self._choices[name] = list(options)
+            ui.update_selectize(name, choices=list(options), selected=chosen)
+
+    def html(self, result: Any) -> ui.HTML:
+        """A result as it shows itself in a notebook, where all text is escaped."""
+        return ui.HTML(self.folder.hidden(result._repr_html_()))
+
+    def image(self, figure: Any, description: str) -> ui.Tag:
+        source = b64encode(self.folder.written(figure, "figure.svg")).decode()
+        return ui.img(src=f"data:image/svg+xml;base64,{source}", alt=description)
+
+    def close(self) -> None:
+        for name in self._runs:
+            self._cancel(name)
+        self.folder.close()
+
+    def _cancel(self, name: str) -> None:
+        if name in self._runs:
+            self._runs[name].cancel()
+
+    @contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except mk.InputError as error:
+            raise BlockedError(self.folder.hidden(str(error)), name) from None
+
+    def _show_mistake(self, name: str, result: Callable[[], object]) -> None:
+        @self._output(id=f"{name}_mistake")
+        @render.text
+        def _() -> str:
+            try:
+                with suppress(SilentException, SilentCancelOutputException):
+                    result()
+            except BlockedError as error:
+                return str(error) * (error.step == name)
+            return ""
+
+
+def lines(text: str) -> list[str]:
+    """Those that have more than a comment."""
+    return [line.strip() for line in text.splitlines() if line.partition("#")[0].strip()]
+
+
+def pairs(text: str, example: str) -> list[tuple[str, str]]:
+    """From lines such as the example."""
+    for line in (line for line in lines(text) if "=" not in line):
+        raise mk.InputError(f"write '{line}' with an equals sign, as in {example}")
+    return [(left.strip(), right.strip()) for left, _, right in (own.rpartition("=") for own in lines(text))]
+
+
+def names(text: str) -> list[str]:
+    """From a list with commas."""
+    return list(filter(None, map(str.strip, text.split(","))))

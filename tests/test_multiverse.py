@@ -1,0 +1,56 @@
+"""One model under every kind of pooling; and watching long work."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import simulated_people, two_ht
+
+import mptkit as mk
+
+
+@pytest.fixture(scope="module")
+def people():
+    return simulated_people(40, trials=100, seed=1)
+
+
+def test_each_method_gives_what_it_gives_alone(people):
+    table = mk.multiverse(two_ht(), people, by="group").table
+    d = mk.fit_each(two_ht(), people).parameters["d"].to_numpy()
+    a, b = d[::2], d[1::2]
+    student, welch = stats.ttest_1samp(a, 0), stats.ttest_ind(a, b, equal_var=False)
+    each = table.xs("no pooling, likelihood", level="method")
+    assert each.loc["d[a]"].tolist() == pytest.approx([a.mean(), *student.confidence_interval()])
+    assert each.loc["d[a] - d[b]"].tolist() == pytest.approx(
+        [a.mean() - b.mean(), *welch.confidence_interval()]
+    )
+    pooled = mk.fit(two_ht(), people, by="group").estimates.loc["g[b]", ["estimate", "lower", "upper"]]
+    assert table.loc["g[b]", "complete pooling, likelihood"].tolist() == pytest.approx(pooled.tolist())
+    trait = mk.fit_bayes(two_ht(), people, by="group").estimates.loc["mean[d[a]]", ["mean", "lower", "upper"]]
+    assert table.loc["d[a]", "partial pooling, latent trait"].tolist() == pytest.approx(trait.tolist())
+
+
+def test_a_difference_that_only_complete_pooling_finds_is_named():
+    hit = np.tile([550, 650, 750, 850, 950], 4) + np.repeat([0, 30], 10)
+    counts = {"group": np.repeat(["a", "b"], 10), "hit": hit, "miss": 1000 - hit, "fa": 1000 - hit, "cr": hit}
+    result = mk.multiverse(two_ht(), pd.DataFrame(counts), by="group")
+    assert any("d[a] - d[b]" in text and "complete pooling" in text for text in result.disagreements)
+    assert not any("g[a] - g[b]" in text for text in result.disagreements)
+
+
+def test_one_person_is_refused(people):
+    with pytest.raises(mk.InputError, match="several people"):
+        mk.multiverse(two_ht(), people.head(1))
+
+
+@pytest.mark.parametrize(
+    "work", [lambda data: mk.fit_bayes(two_ht(), data), lambda data: mk.fit(two_ht(), data).bootstrap(10**5)]
+)
+def test_a_watcher_sees_progress_and_can_cancel(people, work):
+    def watcher(task, done, planned):
+        if task:
+            raise TimeoutError(f"{0 <= done <= planned}")
+
+    with pytest.raises(TimeoutError, match="True"), mk.watch(watcher):
+        work(people)
+    assert mk.fit(two_ht(), people).bootstrap(10).replicates.shape[0] == 10
