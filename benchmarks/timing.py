@@ -1,14 +1,27 @@
 """Measuring, and printing tables."""
 
 import multiprocessing
+import os
+import re
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 
 from mptkit.engine.newton import _IN_USE
+
+_STATUS = Path("/proc/self/status")
+_MAIN = f"""
+import atexit, os, sys
+from mptkit.cli import main
+if os.path.exists({str(_STATUS)!r}):
+    atexit.register(lambda: print(open({str(_STATUS)!r}).read(), file=sys.stderr))
+main()
+"""
 
 
 def seconds(job, repeats=1):
@@ -29,13 +42,24 @@ def alone(job, *arguments):
 
 
 def _with_peak(job, *arguments):
-    row = job(*arguments)
-    if sys.platform != "win32":
-        import resource
+    return job(*arguments) | _peak(_STATUS.read_text() if _STATUS.exists() else "")
 
-        unit = 2**20 if sys.platform == "darwin" else 2**10
-        row["peak MB"] = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit:.0f}"
-    return row
+
+def command(arguments, repeats=1, **environment):
+    """The time of a whole mptkit process, and its peak memory. Empty if it refuses the input."""
+    line = [sys.executable, "-c", _MAIN, *arguments]
+    options = {"capture_output": True, "encoding": "utf-8", "env": os.environ | environment}
+    elapsed, result = seconds(lambda: subprocess.run(line, **options), repeats)
+    if result.returncode == 2:
+        return {}
+    result.check_returncode()
+    return {"s": elapsed} | _peak(result.stderr)
+
+
+def _peak(status):
+    """Linux tells it. getrusage would include the memory of the process that started this one."""
+    found = re.search(r"VmHWM:\s*(\d+)", status)
+    return {"peak MB": int(found[1]) // 1024} if found else {}
 
 
 def show(title, rows):

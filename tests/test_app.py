@@ -136,9 +136,27 @@ def test_a_mistake_is_shown_beside_its_input_and_nothing_typed_is_lost(page):
     expect(page.locator("#fit_result")).to_contain_text("Restrictions: g < d")
     page.select_option("#catalogue", "quad")
     expect(page.locator("#equations")).not_to_have_value(TWO_HT)
+    edited = page.input_value("#equations") + "\n# mine"
+    page.fill("#equations", edited)
+    page.locator("#equations").blur()
     page.select_option("#catalogue", "")
     expect(page.locator("#equations")).to_have_value(TWO_HT)
     expect(page.locator("#fit_result")).to_contain_text("Restrictions: g < d")
+    page.select_option("#catalogue", "edited 1")
+    expect(page.locator("#equations")).to_have_value(edited)
+
+
+def test_the_model_is_the_one_that_was_chosen(page):
+    page.select_option("#catalogue", "signal-detection")
+    page.fill("#options", "unequal")
+    page.keyboard.press("Enter")
+    expect(page.locator("#identifiability")).to_contain_text("sigma")
+    page.select_option("#catalogue", "recognition-2ht")
+    page.fill("#restrictions", "Do = Dn\nDo[young] > Do[old]")
+    expect(page.locator("#identifiability")).to_contain_text("Free parameters: 2")
+    page.fill("#options", "unequal")
+    page.keyboard.press("Enter")
+    expect(page.locator("#identifiability")).to_contain_text("Waiting for a mistake")
 
 
 def test_a_label_stays_text_and_a_file_goes_by_its_name(page):

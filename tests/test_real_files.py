@@ -74,6 +74,17 @@ def test_labels_that_only_sound_like_summaries_are_kept():
     people = mk.Scenario(two_ht(), {"d": 0.5, "g": 0.5}, trials=4, people=300).simulate()
     labelled = people.assign(sex=["M", "F", "F"] * 100, ability=["low", "average", "high"] * 100)
     assert len(mk.read_data(labelled, two_ht())) == 300
+    for ids, note in [
+        ("SD01", ""),
+        ("SD12MA", ""),
+        (5, "did not do all of it"),
+        (5, "average"),
+        (5, "Gesamtschule"),
+    ]:
+        assert (
+            len(read("note," + ROWS.replace("\n", "\nx,") + f"0,38,12,7,43\n{note},{ids},37,13,7,43\n")) == 6
+        )
+    assert len(read("set," + HEADER + "half,1,4,1,1,4\nhalf,2,3,2,1,4\nall,3,8,2,1,9\nall,4,9,1,3,7\n")) == 4
     assert len(read(HEADER + "AB,40,10,5,45\nSD,35,15,12,38\nM,10,40,8,42\nKL,45,5,3,47\n")) == 4
 
 

@@ -71,7 +71,24 @@ def test_problems_come_first_and_the_paragraph_has_the_settings():
     mk.write(mk.fit(two_ht("g = .8"), data, level=0.9, seed=7), "report.html")
     text = Page("report.html").text
     assert text.index("rejects the model") < text.index("Figure 1")
-    assert all(own in text for own in ("restricted by g = .8", "α = .1", "90% CI", "seed 7"))
+    assert all(own in text for own in ("restricted by g = .8", "α = .10", "90% CI", "seed 7"))
+
+
+def test_the_paragraph_has_the_warnings_that_void_it():
+    differing = mk.Scenario(two_ht(), {"d": 0.6, "g": 0.4}, trials=50, people=20, sigma=0.5)
+    mk.write(mk.power(differing, "g = .5"), "report.html")
+    paragraph = Page("report.html").text.partition("APA style")[2]
+    assert all(own in paragraph for own in ("test of g = .5", "d = .60", "Caution:"))
+
+
+def test_a_script_tells_files_of_one_name_apart(capsys, tmp_path):
+    for folder, more in (("A", ""), ("B", "# mptkit: g = 0.5")):
+        Path(folder).mkdir()
+        Path(folder, "model.eqn").write_text(TWO_HT + more)
+    result = mk.compare({own: tmp_path / own / "model.eqn" for own in "AB"}, shutil.copy(FILES[1], "."))
+    mk.write(result, "script.py")
+    exec(script := Path("script.py").read_text("utf-8"), {})
+    assert (capsys.readouterr().out, str(tmp_path) in script) == (f"{result}\n", False)
 
 
 def test_a_report_replaces_only_a_report():

@@ -43,6 +43,7 @@ class Comparison(Displayed):
     _notes: tuple[str, ...]
     _data: Counts
     _models: Mapping[str, Model]  # before any copies for groups
+    _by: tuple[str, ...]
 
     @property
     def fits(self) -> "pd.DataFrame":
@@ -92,6 +93,9 @@ class Comparison(Displayed):
             "equivalent": [list(pair) for pair in self.equivalent],
             "minimum_n": None if least is None else plain(np.nanmax(least)),
             "warnings": self.warnings,
+            "n": self._data.total,
+            "rows": 1 if self._rows.data is None else len(self._data),
+            "by": list(self._by),
             "notes": list(self._notes),
             **origin_record(self._data),
             "seed": next(iter(self._contest.analyses.values())).settings.options.seed,
@@ -195,7 +199,8 @@ def compare(
             notes.append(f"There is no {criterion}: {error}.")
     bases = {name: own._pooled.base if hasattr(own, "_pooled") else own.model for name, own in named.items()}
     leading = next(iter(named.values()))
-    return Comparison(Contest(analyses, lengths), leading._rows, tuple(notes), leading.data, bases)
+    factors = leading._pooled.factors if hasattr(leading, "_pooled") else ()
+    return Comparison(Contest(analyses, lengths), leading._rows, tuple(notes), leading.data, bases, factors)
 
 
 def named_models(models: Any) -> dict[str, Any]:

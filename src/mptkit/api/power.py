@@ -43,7 +43,11 @@ class Power(Displayed):
     def to_dict(self) -> dict[str, Any]:
         """What `mptkit power --json` prints."""
         numbers = {name: plain(value) for name, value in vars(self).items() if not name.startswith("_")}
-        return numbers | {"scenario": self.scenario and self.scenario.to_dict(), "warnings": self.warnings}
+        return numbers | {
+            "hypothesis": self._result.hypothesis,
+            "scenario": self.scenario and self.scenario.to_dict(),
+            "warnings": self.warnings,
+        }
 
     def _display(self) -> list[Block]:
         return power_display(self._result)

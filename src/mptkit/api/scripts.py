@@ -2,7 +2,7 @@
 
 import math
 import os.path
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import wraps
 from os import PathLike
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -48,9 +48,11 @@ def script(result: Any, requests: Mapping[str, Any]) -> str | None:
     if getattr(result, "_made", None) is None:
         return None
     writer = _Writer()
+    writer.text(result)
+    writer = _Writer(writer.paths)
     name = writer.text(result)
     asked = ", ".join(f"{key}={writer.text(_kept(own))}" for key, own in requests.items() if own)
-    files = ["# Run it in the folder of the files that it names."] * writer.has_files
+    files = ["# Run it in the folder of the files that it names."] * bool(writer.paths)
     lines = [f"# Written by mptkit {__version__}.", *files, "import mptkit as mk", "", *writer.lines]
     return "\n".join([*lines, f"print({name}.summary({asked}))" if asked else f"print({name})", ""])
 
@@ -71,9 +73,14 @@ def _kept(value: Any) -> Any:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, paths: Set[str] = frozenset()) -> None:
+        """Where some of the `paths` have the same name, they keep the folders that tell them apart."""
+        whole = set(map(os.path.abspath, paths))
+        clash = len(set(map(os.path.basename, whole))) < len(whole)
+        one_drive = len({os.path.splitdrive(own)[0] for own in whole}) == 1
+        self._root = os.path.commonpath(list(whole)) if clash and one_drive else "" if clash else None
+        self.paths: set[str] = set()
         self.lines: list[str] = []
-        self.has_files = False
         self._names: dict[int, str] = {}
 
     def text(self, value: Any) -> str:
@@ -102,7 +109,11 @@ class _Writer:
         """A file loses its folder, whose name may be private."""
         if "\n" in text:
             return "(\n" + "".join(f"    {line!r}\n" for line in text.splitlines(keepends=True)) + ")"
-        self.has_files |= os.path.exists(text)
+        if not os.path.exists(text) and not os.path.isabs(text):
+            return repr(text)
+        self.paths.add(text)
+        if self._root is not None:
+            return repr(os.path.abspath(text).removeprefix(self._root).lstrip(os.sep))
         return repr(os.path.basename(text.rstrip("/\\")) if os.path.isabs(text) else text)
 
     def _making(self, value: Any) -> str:

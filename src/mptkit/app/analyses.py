@@ -86,7 +86,7 @@ def _serve_comparison(
         model, counts = models.restricted(), data()
         rivals: dict[str, Any] = {text: model.restrict(text) for text in lines(given.variants())}
         rivals |= {name: name for name in given.rivals() or () if name in mk.catalog.ENTRIES}
-        rivals |= {Path(path).name: path for path in files()}
+        rivals |= {Path(path).name: path for path in files() if given.with_files()}
         if not rivals:
             raise BlockedError("Give a further model to compare this one with.")
         options = groups() | {"each": given.analysis() == "each", "nml": given.nml()}

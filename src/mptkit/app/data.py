@@ -44,8 +44,9 @@ def serve_data(steps: Steps, models: Models) -> Callable[[], mk.Counts]:
             "id": given.id(),
             "keep": keep,
             "exclude": names(given.exclude()),
-            "covariates": covariates(),
         }
+        if given.join() and covariates():
+            options |= {"covariates": covariates(), "join": given.join()}
         options |= {"dataset": names(given.dataset()), "sheet": given.sheet().strip(), "order": given.order()}
         if given.layout() == "trials":
             if not given.response():

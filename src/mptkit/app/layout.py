@@ -6,12 +6,13 @@ from typing import Any
 from shiny import ui
 
 import mptkit as mk
-from mptkit.app.model import choices
+from mptkit.app.equations import CHOICES
 
 _EXAMPLE = "old hit  d + (1-d)*g\nold miss (1-d)*(1-g)\nnew fa   (1-d)*g\nnew cr   d + (1-d)*(1-g)"
 _ANALYSES = {"pooled": "Pooled", "each": "Each person apart", "hierarchical": "Hierarchical"}
 _POPULATIONS = {"trait": "Latent trait", "uncorrelated": "Latent trait, uncorrelated", "beta": "Beta"}
 _ORDERS = {"": "Never", "file": "In the model's order", "sorted": "Sorted, as in MPTinR"}
+_JOINS = {"id": "By id", "position": "By position", "": "Not at all"}
 _EMPTY: Any = None
 _ASK_BEFORE_LEAVING = "addEventListener('beforeunload', e => equations.value && e.preventDefault())"
 
@@ -48,9 +49,9 @@ def _side_by_side(*inputs: Any) -> ui.Tag:
 
 
 _MODEL = ui.sidebar(
-    ui.input_select("catalogue", "Model", choices()),
+    ui.input_select("catalogue", "Model", CHOICES),
     ui.panel_conditional(
-        "input.catalogue && input.catalogue != 'file'",
+        "input.catalogue && !/^(file|edited)/.test(input.catalogue)",
         ui.input_text("options", "Its options", placeholder="sources=3", update_on="blur"),
         _mistake("entry"),
     ),
@@ -93,7 +94,8 @@ _DATA = (
         _side_by_side(
             ui.input_text("exclude", "Ids to leave out", placeholder="4, 28"),
             _text("keep", "Only rows where", "phase = test", 1),
-            ui.input_file("covariates", "Covariates, joined by id"),
+            ui.input_file("covariates", "Covariates"),
+            ui.input_select("join", "Join the covariates", _JOINS),
             ui.input_text("dataset", "Data sets of an MDT file or project", placeholder="2, or all"),
             ui.input_text("sheet", "Sheet of a workbook"),
             ui.input_select("order", "Take columns by position", _ORDERS),
@@ -136,10 +138,16 @@ _COMPARE = (
     _side_by_side(
         _text("variants", "Restrictions that make a further model, one on each line", "g = 0.5"),
         _several("rivals", "From the catalogue", mk.catalog.ENTRIES),
-        ui.input_file("rival_files", "From files", multiple=True),
+        ui.div(
+            ui.input_file("rival_files", "From files", multiple=True),
+            ui.input_checkbox("with_files", "Use them", True),
+        ),
     ),
     ui.input_checkbox("nml", "Also by NML, which takes longer"),
-    ui.p("Groups, or a fit to each person, are as in the tab Fit.", class_="text-secondary"),
+    ui.p(
+        "By maximum likelihood: pooled, in groups or for each person, as in the tab Fit.",
+        class_="text-secondary",
+    ),
     _result("comparison"),
 )
 

@@ -1,4 +1,4 @@
-"""The sidebar: a model's equations and restrictions. And the tab with its tree."""
+"""The sidebar: a model's restrictions. And the tab with its tree."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from shiny import reactive, ui
 
 import mptkit as mk
+from mptkit.app.equations import serve_equations
 from mptkit.app.steps import BlockedError, Steps, lines
-
-OWN = ""  # the choice in place of a catalogue model
 
 _RELATIONS = {"": "free", "=": "fixed or equal to", "<": "at most", ">": "at least"}
 _MOST_ROWS = 60
@@ -23,46 +22,7 @@ class Models(NamedTuple):
 
 
 def serve_model(steps: Steps) -> Models:
-    given, own_text = steps.given, reactive.value("")
-    opened = reactive.value[mk.Model | None](None)  # stands for the text until that is edited
-
-    @reactive.calc
-    def upload() -> str | None:
-        return next(iter(steps.folder.kept(given.model_file())), None)
-
-    @steps.step
-    def file() -> mk.Model | None:
-        return mk.read_model(path) if (path := upload()) else None
-
-    @steps.step
-    def entry() -> mk.Model | None:
-        name, options = given.catalogue(), given.options().strip()
-        if name not in mk.catalog.ENTRIES:
-            return None
-        if "." in options:
-            raise mk.InputError("an option cannot name a file here")
-        return mk.read_model(f"{name}:{options}" if options else name)
-
-    def show(model: mk.Model | None) -> None:
-        """What was typed stays available as the user's own."""
-        with reactive.isolate():
-            if given.equations().strip() not in ("", str(opened())):
-                own_text.set(given.equations())
-            opened.set(model)
-            ui.update_text_area("equations", value=own_text() if model is None else str(model))
-
-    @reactive.effect
-    def _open_file() -> None:
-        with suppress(BlockedError):
-            if model := file():
-                show(model)
-                ui.update_select("catalogue", selected="file", choices=choices(with_file=True))
-
-    @reactive.effect
-    @reactive.event(given.catalogue, given.options, ignore_init=True)
-    def _open_choice() -> None:
-        with suppress(BlockedError):
-            show(file() if given.catalogue() == "file" else entry())
+    given, (equations, project) = steps.given, serve_equations(steps)
 
     @reactive.effect
     @reactive.event(given.usual)
@@ -72,15 +32,6 @@ def serve_model(steps: Steps) -> Models:
             own for own in mk.catalog.ENTRIES[given.catalogue()].usual_restrictions if own not in present
         ]
         ui.update_text_area("restrictions", value="\n".join([*given.restrictions().splitlines(), *usual]))
-
-    @steps.step
-    def equations() -> mk.Model:
-        text = given.equations()
-        if not text.strip():
-            raise BlockedError("Choose a model from the catalogue, open a file, or type equations.")
-        with reactive.isolate():
-            model = opened()
-        return model if model is not None and text.strip() == str(model) else mk.Model.parse(text)
 
     listed = reactive.value[tuple[str, ...]](())
 
@@ -108,8 +59,10 @@ def serve_model(steps: Steps) -> Models:
     @steps.step
     def restrictions() -> mk.Model:
         model = equations()
-        chosen = ((name, *setting(name)) for name in model.parameters[:_MOST_ROWS])
-        texts = [f"{name} {kind} {value}" for name, kind, value in chosen if kind and value.strip()]
+        chosen = [(name, *own) for name in model.parameters[:_MOST_ROWS] if (own := setting(name))[0]]
+        for name, kind, _ in (own for own in chosen if not own[2].strip()):
+            raise BlockedError(f"Give the number or parameter that {name} is {_RELATIONS[kind]}.")
+        texts = [" ".join(own) for own in chosen]
         return model.restrict(texts, lines(given.restrictions()))
 
     @steps.view
@@ -123,7 +76,14 @@ def serve_model(steps: Steps) -> Models:
 
     @steps.view
     def identifiability() -> Any:
-        return ui.div(*map(ui.p, equations().notes), steps.html(mk.check(restrictions())))
+        notes, model = list(equations().notes), restrictions()
+        added = model.restrictions[len(equations().restrictions) :]
+        try:
+            check = mk.check(model)
+        except mk.InputError:
+            check = mk.check(equations().restrict(own for own in added if "[" not in own))
+            notes.append("Restrictions between groups are checked when the model is fitted.")
+        return ui.div(*map(ui.p, notes), steps.html(check))
 
     @steps.job
     def trees() -> Callable[[], ui.Tag]:
@@ -143,14 +103,7 @@ def serve_model(steps: Steps) -> Models:
         quiet=True,
     )
     steps.offer("save_model", "model.eqn", lambda: partial(saved, restrictions()))
-    return Models(
-        equations, restrictions, lambda: own if (own := upload() or "").lower().endswith(".mpt") else None
-    )
-
-
-def choices(*, with_file: bool = False) -> dict[str, str]:
-    own = {OWN: "My own equations"} | ({"file": "The file that I opened"} if with_file else {})
-    return own | {name: name for name in mk.catalog.ENTRIES}
+    return Models(equations, restrictions, project)
 
 
 def _id(part: str, name: str) -> str:

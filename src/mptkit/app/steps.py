@@ -104,7 +104,12 @@ class Steps:
         @render.ui
         def _() -> Any:
             try:
-                return content()
+                with self._blaming(name or content.__name__):
+                    return content()
+            except SilentCancelOutputException:  # a main result stays, dimmed, while the next is made
+                if quiet:
+                    return None
+                raise
             except BlockedError as error:
                 text = f"Waiting for a mistake to be mended: {error}" if error.step else str(error)
                 return ui.p(text, class_="text-secondary") if text and not quiet else None
@@ -118,12 +123,12 @@ class Steps:
             yield await asyncio.to_thread(question())
 
     def choices(self, name: str, options: Sequence[str]) -> None:
-        """Of a list. What was chosen stays, if it can."""
+        """Of a list. What was chosen stays, even where it is now a mistake."""
         with reactive.isolate():
-            chosen = [own for own in self.given[name]() or () if own in options]
+            chosen = list(self.given[name]() or ())
         if self._choices.get(name) != list(options):
             self._choices[name] = list(options)
-            ui.update_selectize(name, choices=list(options), selected=chosen)
+            ui.update_selectize(name, choices=list(dict.fromkeys([*options, *chosen])), selected=chosen)
 
     def html(self, result: Any) -> ui.HTML:
         """A result as it shows itself in a notebook, where all text is escaped."""

@@ -3,6 +3,7 @@
 Italics stand between `ITALIC` and `UPRIGHT`, which no printable text has.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _POPULATIONS = {
     "complete-pooling": "one set of parameters for everyone",
     "no-pooling": "independent parameters for each person",
 }
+_SATURATED = "The model has no degrees of freedom, and reproduced the counts exactly."
 _OBJECTIVES = {"likelihood": "maximum likelihood", "least-squares": "least squares"}
 
 
@@ -36,7 +38,8 @@ class Facts(NamedTuple):
 
 def paragraph(kind: str, record: Record, facts: Facts) -> str:
     """Empty for a kind of result that has none."""
-    return " ".join(_WRITERS[kind](record, facts)) if kind in _WRITERS else ""
+    cautions = (f"Caution: {printable(text)}" for text in record.get("warnings", ()))
+    return " ".join([*_WRITERS[kind](record, facts), *cautions]) if kind in _WRITERS else ""
 
 
 def _fit(record: Record, facts: Facts) -> Iterator[str]:
@@ -51,12 +54,15 @@ def _fit(record: Record, facts: Facts) -> Iterator[str]:
         verdict = "was rejected" if record["p"] < 1 - facts.level else "was not rejected"
         yield f"The model {verdict} at {_alpha(facts)}, {_test(record, facts.symbol)}."
     else:
-        yield "The model has no degrees of freedom, and reproduced the counts exactly."
+        yield _SATURATED
     shown = {name: record["parameters"][name] for name in facts.free if len(facts.free) <= _MOST_LISTED}
     if estimates := [
         _estimate(name, own, "estimate", "CI", facts) for name, own in (shown | record["derived"]).items()
     ]:
-        yield f"The estimates, with profile-likelihood intervals, were {'; '.join(estimates)}."
+        yield (
+            f"The estimates, with profile{'-likelihood' * (facts.symbol == 'G²')} intervals, were "
+            f"{'; '.join(estimates)}."
+        )
     yield from _tests(record["tests"], facts)
     if boot := record.get("bootstrap"):
         yield (
@@ -78,10 +84,13 @@ def _fits(record: Record, facts: Facts) -> Iterator[str]:
     )
     yield from _setting(record)
     rejected = sum(row["p"] is not None and row["p"] < 1 - facts.level for row in rows)
-    yield (
-        f"At {_alpha(facts)} it was rejected for {rejected:,} of them; summed over all, "
-        f"{_test(total, facts.symbol)}."
-    )
+    if total["df"] > 0 or total["statistic"]:
+        yield (
+            f"At {_alpha(facts)} it was rejected for {rejected:,} of them; summed over all, "
+            f"{_test(total, facts.symbol)}."
+        )
+    else:
+        yield _SATURATED
     yield from _tests(total["tests"], facts)
 
 
@@ -130,9 +139,10 @@ def _posterior(record: Record, facts: Facts) -> Iterator[str]:
 
 
 def _comparison(record: Record, facts: Facts) -> Iterator[str]:
+    apart = f", fitted to each of {record['rows']:,} rows of data" * (record["rows"] > 1)
     yield (
-        f"The models {listing(printable(row['model']) for row in record['fits'])} were "
-        f"compared{_using(record)}."
+        f"The models {listing(printable(row['model']) for row in record['fits'])} were compared on "
+        f"{_n(record['n'])}{apart}{_groups(facts._replace(groups=tuple(record['by'])))}{_using(record)}."
     )
     yield from _setting(record)
     ranked: dict[str, list[Record]] = {}
@@ -154,11 +164,15 @@ def _comparison(record: Record, facts: Facts) -> Iterator[str]:
 def _power(record: Record, facts: Facts) -> Iterator[str]:
     source = "simulation" if record["method"] == "simulation" else "the noncentral χ² distribution"
     effect = f"{_i('w')} = {numbers.share(record['w'], 3)}"
+    tested = f" of {printable(record['hypothesis']) or 'fit'}" * bool(record["scenario"])
     yield (
-        f"By {source}, a test on {record['df']} {_i('df')} at α = {numbers.level(record['alpha'])} has a "
-        f"power of {numbers.share(record['power'])} against an effect of {effect} with {_i('N')} = "
+        f"By {source}, a test{tested} on {record['df']} {_i('df')} at α = {numbers.level(record['alpha'])} "
+        f"has a power of {numbers.share(record['power'])} against an effect of {effect} with {_i('N')} = "
         f"{-(-record['n'] // 1):,.0f} observations."
     )
+    if (scenario := record["scenario"]) and 0 < len(scenario["values"]) <= _MOST_LISTED:
+        values = (f"{name} = {numbers.share(value)}" for name, value in scenario["values"].items())
+        yield f"The assumed values were {_joined(values)}."
 
 
 def _recovery(record: Record, facts: Facts) -> Iterator[str]:
@@ -189,8 +203,13 @@ def _multiverse(record: Record, facts: Facts) -> Iterator[str]:
 
 
 def _setting(record: Record) -> Iterator[str]:
-    if record.get("restrictions"):
-        yield f"It was restricted by {_joined(record['restrictions'])}."
+    if relations := [own for own in record.get("restrictions", ()) if set(own) & set("=<>≤≥")]:
+        yield f"It was restricted by {_joined(relations)}."
+    yield from (
+        printable(own)
+        for own in record.get("data_notes", ())
+        if own.startswith(("Kept", "Dropped", "Data set"))
+    )
     if record.get("excluded"):
         yield f"The data of {numbers.count(len(record['excluded']), 'participant')} were excluded."
 
@@ -208,18 +227,18 @@ def _test(test: Record, symbol: str) -> str:
     simulated = test["p_method"] == "bootstrap" and test["p_draws"]
     source = f" (parametric bootstrap, {test['p_draws']:,} draws)" if simulated else ""
     return (
-        f"{symbol.replace('G', _i('G'))}({test['df']}) = {_number(test['statistic'])}, "
-        f"{_p(test['p'])}{source}"
+        f"{symbol.replace('G', _i('G'))}({test['df']}) = "
+        f"{_number(test['statistic'], 4 if 'SS' in symbol else 2)}, {_p(test['p'])}{source}"
     )
 
 
 def _estimate(name: str, row: Record, key: str, interval: str, facts: Facts) -> str:
     if row[key] is None:
         return f"{printable(name)} not determined"
-    small = 0 < max(abs(row[end] or 0) for end in (key, "lower", "upper")) < 0.05
+    largest = max(abs(row[end] or 0) for end in (key, "lower", "upper"))
+    digits = min(max(2, 1 - math.floor(math.log10(largest or 1))), 8)
     value, lower, upper = (
-        "∞" if x is None else f"{x:.2g}" if small else numbers.share(x)
-        for x in (row[key], row["lower"], row["upper"])
+        "∞" if x is None else numbers.share(x, digits) for x in (row[key], row["lower"], row["upper"])
     )
     limits = f", {numbers.percent(facts.level)} {interval} [{lower.replace('∞', '−∞')}, {upper}]"
     return f"{printable(name)} = {value}{limits * (row['lower'] is not None or row['upper'] is not None)}"
@@ -255,8 +274,8 @@ def _p(p: float) -> str:
     return _i("p") + numbers.p_clause(p)[1:]
 
 
-def _number(value: float | None) -> str:
-    return "∞" if value is None else numbers.decimal(value)
+def _number(value: float | None, digits: int = 2) -> str:
+    return "∞" if value is None else numbers.decimal(value, digits)
 
 
 def _joined(texts: Any) -> str:

@@ -43,4 +43,4 @@ def share(value: float, digits: int = 2) -> str:
 
 
 def level(alpha: float) -> str:
-    return f"{alpha:.10g}".removeprefix("0")
+    return f"{alpha:.10g}".removeprefix("0").ljust(3, "0")

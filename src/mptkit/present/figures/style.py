@@ -150,7 +150,7 @@ def unit_range(axes: Axes, values: Any, axis: str = "x") -> None:
 
 def legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str], title: str | None = None) -> None:
     """Above the panels. The labels are given apart, as matplotlib would hide one that begins with _."""
-    texts = [short(label) for label in labels]
+    texts = [short(label, 70) for label in labels]
     across = max(1, min(len(texts), int(figure.get_figwidth() * 13 / (max(map(len, texts)) + 7))))
     figure.set_figheight(figure.get_figheight() + 0.18 * (math.ceil(len(texts) / across) + bool(title)) + 0.1)
     key = figure.legend(handles, [""] * len(texts), loc="outside upper center", ncols=across, title=title)
@@ -160,4 +160,4 @@ def legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str], title:
 
 def short(text: object, most: int = 40) -> str:
     line = "".join(letter if letter.isprintable() else " " for letter in str(text))
-    return line if len(line) <= most else line[: most - 1] + "…"
+    return line if len(line) <= most else f"{line[: most // 2]}…{line[most // 2 + 1 - most :]}"
