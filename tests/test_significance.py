@@ -132,3 +132,9 @@ def test_tests_in_each_row_equal_tests_of_single_fits():
 def test_what_is_no_hypothesis_is_refused(text, message):
     with pytest.raises(mk.InputError, match=message):
         mk.fit(binomials("a", "b"), successes(a=30, b=50)).test(text)
+
+
+def test_a_statistic_out_of_reach_gets_the_same_p_from_fewer_draws():
+    people = mk.Scenario(two_ht(), {"d": 0.5, "g": 0.3}, trials=30, people=200).simulate()
+    early, whole = (mk.fit_each(two_ht("g = .5"), people, draws=draws).sum for draws in (None, 1000))
+    assert (early["p"], early["p_draws"] < 100, whole["p_draws"]) == (whole["p"], True, 1000)

@@ -243,7 +243,7 @@ class Fit(Fitted, _Tested):
                 f"'{of}' never varies within a group or a person or `within`, so nothing can be permuted"
             )
         firsts = np.unique(cell, return_index=True)[1]
-        effort = choose_effort(None if draws is None else whole("draws", draws, 1), 1, 1)
+        effort = choose_effort(None if draws is None else whole("draws", draws, 1), int(member.max()) + 1, 1)
         counts, trees = joint_sums(data, self._pooled, cell), self._analysis.solution.plan.trees
         own = revised(self._analysis.settings, None, seed, None).options.seed
         result = homogeneity(counts, member[firsts], stratum[firsts], trees, effort, own)

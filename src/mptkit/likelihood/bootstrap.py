@@ -10,11 +10,13 @@ from mptkit.arrays import Bools, Floats, Ints
 from mptkit.engine.draws import draw_counts
 from mptkit.engine.search import chunks
 from mptkit.engine.threads import WATCHER
+from mptkit.likelihood.objectives import LIKELIHOOD
 from mptkit.likelihood.plan import Plan
 from mptkit.likelihood.resampling import People
 from mptkit.likelihood.solution import Solution, refit
 
 _TIE = 2e-5  # in the objective. A replicate that ties with the data counts as an exceedance.
+_TELLING, _FAR, _BEYOND = 30, 8.0, 25.0  # so many draws; then so many of their SDs, and so much more
 _log = logging.getLogger("mptkit")
 
 
@@ -44,7 +46,8 @@ def simulated_p(
 ) -> tuple[Floats, Ints]:
     """The p of each observed statistic, which is a sum over a row of `groups`, and the draws that it took.
 
-    p is exceedances / draws if they ended early, and else (exceedances + 1) / (draws + 1).
+    p is exceedances / draws if they ended early, and else (exceedances + 1) / (draws + 1). A statistic
+    that is out of all reach gets the p of the most draws without waiting for them.
     """
     null = experiment.null
     most, enough = effort
@@ -60,11 +63,14 @@ def simulated_p(
     while len(live) and done < most:
         nearest = int(exceedances[live].max())
         surely_needed = int((enough - nearest) * done / (nearest + 2 * np.sqrt(nearest) + 3))
-        batch = min(max(min(enough, 1000), done // 2, surely_needed), most - done)
+        batch = min(
+            max(min(max(enough, _TELLING * (groups.shape[1] > 1)), 1000), done // 2, surely_needed),
+            most - done,
+        )
         jobs = np.repeat(live, batch)
-        exceeded = np.empty(len(jobs), bool)
+        drawn = np.empty((len(live), batch))
         for chunk in chunks(len(jobs), groups.shape[1] * 4 * probabilities.shape[1]):
-            exceeded[chunk] = _exceeds(
+            drawn.flat[chunk] = _drawn(
                 experiment, probabilities, groups[jobs[chunk]], threshold[jobs[chunk]], rng
             )
             WATCHER.get()("Simulating p-values", done + batch * chunk.start // len(jobs), most)
@@ -75,19 +81,29 @@ def simulated_p(
                     done + batch * chunk.start // len(jobs),
                     most,
                 )
-        running = exceedances[live, None] + exceeded.reshape(len(live), batch).cumsum(axis=1)
+        running = exceedances[live, None] + (~(drawn < threshold[live, None])).cumsum(axis=1)
         ended = running[:, -1] >= enough
         exceedances[live] = running[:, -1]
         taken[live] = done + np.where(ended, (running >= enough).argmax(axis=1) + 1, batch)
         p[live] = np.where(ended, enough / taken[live], (exceedances[live] + 1) / (taken[live] + 1))
+        if enough <= most and null.plan.objective == LIKELIHOOD and experiment.people is None:
+            settled = (exceedances[live] == 0) & _out_of_reach(drawn, threshold[live])
+            p[live[settled]], ended = 1 / (most + 1), ended | settled
         live, done = live[~ended], done + batch
     return p, taken
 
 
-def _exceeds(
+def _out_of_reach(drawn: Floats, threshold: Floats) -> Bools:
+    """The tail of a log likelihood ratio is at worst exponential, so no further draw would come this far."""
+    with np.errstate(invalid="ignore"):
+        reach = drawn.mean(axis=1) + _FAR * drawn.std(axis=1) + _BEYOND
+    return np.asarray((reach < threshold) & (drawn.shape[1] >= _TELLING))
+
+
+def _drawn(
     experiment: Experiment, probabilities: Floats, groups: Ints, threshold: Floats, rng: np.random.Generator
-) -> Bools:
-    """Draw once for each group of rows, and tell if half the statistic reaches the threshold.
+) -> Floats:
+    """Half the statistic of one draw for each group of rows, as exactly as it takes to place the threshold.
 
     A single descent can only overstate a misfit. So a draw that does not exceed needs the full search for
     the wider model alone, one that does for the null alone, and the answer is as if all had had both.
@@ -103,9 +119,12 @@ def _exceeds(
     )  # the saturated model's value
     value = refit(plan, counts, point[rows], options, thorough=False)
 
-    def exceeding() -> Bools:
+    def half() -> Floats:
         with np.errstate(invalid="ignore"):
-            return np.asarray(~((value - reference).reshape(groups.shape).sum(axis=1) < threshold))
+            return np.asarray((value - reference).reshape(groups.shape).sum(axis=1))
+
+    def exceeding() -> Bools:
+        return np.asarray(~(half() < threshold))
 
     def improve(values: Floats, own: Plan, x: Floats, draws: Bools, *, thorough: bool = True) -> None:
         open_ = np.repeat(draws, groups.shape[1])
@@ -114,10 +133,10 @@ def _exceeds(
     possible = exceeding()
     if wider is None:
         improve(value, plan, point, possible)
-        return exceeding()
+        return half()
     improve(reference, wider.plan, wider.x, possible, thorough=False)
     likely = exceeding()
     improve(value, plan, point, likely)
     improve(reference, wider.plan, wider.x, possible & ~exceeding())
     improve(value, plan, point, exceeding() & ~likely)
-    return exceeding()
+    return half()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats
+from mptkit.arrays import Bools, Floats, Ints
 from mptkit.likelihood.boundaries import TOUCHING
 from mptkit.likelihood.objectives import LeastSquares
 from mptkit.likelihood.part import Part
@@ -23,18 +23,30 @@ class Shape(NamedTuple):
     inflation: Floats  # (rows, quantities): variance over inverse curvature; 1 but for least squares
 
 
-def shape(solution: Solution, part: Part, rows: slice) -> Shape:
+class _Local(NamedTuple):
+    x: Floats
+    multipliers: Floats
+    scale: Floats  # of each coordinate
+    hessian: Floats  # so scaled
+    at_bound: Bools
+    pressed: Bools
+
+
+def is_sharp(solution: Solution, part: Part, rows: slice) -> Bools:
+    """Whether it curves up in every open direction, so that nothing is adrift. Far cheaper than `shape`."""
+    from scipy.linalg.lapack import dpotrf
+
+    local = _local(solution, part, rows)
+    hessian = local.hessian * ~(local.pressed[:, :, None] | local.pressed[:, None, :])
+    np.einsum("rii->ri", hessian)[:] += local.pressed - 2 * _FLAT
+    return np.array([dpotrf(own.T, clean=False, overwrite_a=True)[1] == 0 for own in hessian])
+
+
+def shape(solution: Solution, part: Part, rows: slice | Ints) -> Shape:
     """Variances hold every active bound fixed. A ridge may leave one that the objective does not press on."""
-    data, x = solution.of_part(part, rows)
-    multipliers = solution.multipliers[rows][:, part.constraints]
-    slope, hessian = part.problem.lagrangian(data, x, multipliers)
-    gradients = np.nan_to_num(part.values.jacobian(x), posinf=0.0, neginf=0.0)
-    scale = 1 / np.sqrt(np.maximum(np.abs(np.einsum("rii->ri", hessian)), 1 / (1 + np.abs(x)) ** 2))
-    hessian = np.nan_to_num(hessian * scale[:, :, None] * scale[:, None, :])
-    gradients = gradients * scale[:, None, :]
+    x, multipliers, scale, hessian, at_bound, pressed = _local(solution, part, rows)
+    gradients = np.nan_to_num(part.values.jacobian(x), posinf=0.0, neginf=0.0) * scale[:, None, :]
     normals = np.nan_to_num(part.gaps.jacobian(x)) * scale[:, None, :]
-    at_bound = (x <= part.box.lower + TOUCHING) | (x >= part.box.upper - TOUCHING)
-    pressed = at_bound & (np.abs(slope) > _PRESSING)
 
     # With the other bounds released, downward curvature is no ridge: it leads out of the box.
     sizes, directions = _spectrum(hessian, pressed, normals * (multipliers > _PRESSING)[:, :, None])
@@ -56,6 +68,18 @@ def shape(solution: Solution, part: Part, rows: slice) -> Shape:
     return Shape(np.asarray(flat.any(axis=(1, 2))), adrift, root, inflation)
 
 
+def _local(solution: Solution, part: Part, rows: slice | Ints) -> _Local:
+    data, x = solution.of_part(part, rows)
+    multipliers = solution.multipliers[rows][:, part.constraints]
+    slope, hessian = part.problem.lagrangian(data, x, multipliers)
+    scale = 1 / np.sqrt(np.maximum(np.abs(np.einsum("rii->ri", hessian)), 1 / (1 + np.abs(x)) ** 2))
+    hessian *= scale[:, :, None]
+    hessian *= scale[:, None, :]
+    hessian = hessian if np.isfinite(hessian).all() else np.nan_to_num(hessian)
+    at_bound = (x <= part.box.lower + TOUCHING) | (x >= part.box.upper - TOUCHING)
+    return _Local(x, multipliers, scale, hessian, at_bound, at_bound & (np.abs(slope) > _PRESSING))
+
+
 def _spectrum(hessian: Floats, held: Bools, normals: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues and vectors among the moves that keep the held coordinates and lie across the normals.
 
@@ -71,7 +95,7 @@ def _spectrum(hessian: Floats, held: Bools, normals: Floats) -> tuple[Floats, Fl
     return sizes, allowed @ directions
 
 
-def _score_root(solution: Solution, part: Part, rows: slice) -> Floats:
+def _score_root(solution: Solution, part: Part, rows: slice | Ints) -> Floats:
     """A root of the multinomial covariance of the least-squares gradient: the filling of the sandwich."""
     jacobian = part.probabilities.jacobian(solution.x[rows][:, part.coordinates]).mT
     p, totals = solution.probabilities[rows][:, part.categories], solution.totals[rows][:, part.categories]

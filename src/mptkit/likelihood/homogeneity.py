@@ -7,6 +7,7 @@ import numpy as np
 
 from mptkit.arrays import Floats, Ints
 from mptkit.engine.search import chunks
+from mptkit.engine.threads import WATCHER
 from mptkit.likelihood.bootstrap import Effort
 
 
@@ -38,7 +39,10 @@ def homogeneity(
     rng, exceeded = np.random.default_rng([seed, 2**32 - 4]), np.empty(0, bool)
     size = max(table.expected.size + sum(own.size for _, own in table.strata) for table in tables)
     while len(exceeded) < effort.most and exceeded.sum() < effort.enough:
-        wanted = min(max(effort.enough, 500), effort.most - len(exceeded), next(chunks(1, size // 4)).stop)
+        WATCHER.get()("Permuting", len(exceeded), effort.most)
+        wanted = min(
+            max(effort.enough, len(exceeded)), effort.most - len(exceeded), next(chunks(1, size)).stop
+        )
         drawn = sum(
             _pearson(table, [_permuted(own, wanted, rng) for _, own in table.strata]) for table in tables
         )

@@ -11,7 +11,7 @@ from mptkit.engine.search import chunks
 from mptkit.engine.threads import Progress
 from mptkit.likelihood.analysis import Analysis, Quantities
 from mptkit.likelihood.boundaries import any_on_edge
-from mptkit.likelihood.curvature import shape
+from mptkit.likelihood.curvature import is_sharp, shape
 from mptkit.likelihood.resampling import People
 from mptkit.likelihood.solution import Solution, solve
 from mptkit.model.expressions import evaluate, names, substitute
@@ -72,7 +72,8 @@ def _determined(analysis: Analysis, refit: Solution) -> Floats:
             for chunk in chunks(
                 len(rows), 8 * len(part.coordinates) * (len(part.coordinates) + len(part.quantities))
             ):
-                adrift[chunk, part.quantities] = shape(edgy, part, chunk).adrift
+                if len(flat := chunk.start + np.flatnonzero(~is_sharp(edgy, part, chunk))):
+                    adrift[np.ix_(flat, part.quantities)] = shape(edgy, part, flat).adrift
         own = adrift[:, [model.parameters.index(name) for name in model.free_parameters]]
         values[:, rows] = np.where(own.T, np.nan, values[:, rows])
     return values

@@ -43,6 +43,8 @@ def caveats(test: Test, significance: Significance) -> list[str]:
     elif significance.simulated[0]:
         reasons = listing(reason for reason, holds in significance.doubts.items() if holds[0])
         source = f"p is from {numbers.count(significance.draws[0], 'draw')}"
+        if 0 < significance.p[0] < 1 / (significance.draws[0] + 1.5):
+            source += ", all far below the data"
         if significance.factor[0] >= 1.005:
             source += f", each multiplied by {numbers.decimal(significance.factor[0])} to offset their bias"
         usual = significance.p_chi2[0]

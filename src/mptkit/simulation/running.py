@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecut
 from contextlib import ExitStack
 from typing import Any
 
+from mptkit.engine.threads import WATCHER
 from mptkit.errors import InputError, missing_extra
 from mptkit.simulation.study import Record, Study, Task, perform
 
@@ -20,7 +21,7 @@ def on_threads(
         if stopped.is_set():
             raise CancelledError
 
-    pool = ThreadPoolExecutor(jobs)
+    pool = ThreadPoolExecutor(jobs, initializer=WATCHER.set, initargs=(unless_stopped,))
     try:
         waiting, running = list(reversed(tasks)), set[Any]()
         while waiting or running:
