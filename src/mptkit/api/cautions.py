@@ -7,11 +7,11 @@ import numpy as np
 from mptkit.api.settings import make_settings
 from mptkit.bayes.design import Design
 from mptkit.bayes.identification import identify
-from mptkit.data.people import restarting_column
+from mptkit.data.people import restarting_column, restarting_ids
 from mptkit.likelihood.admissibility import require_finite
 from mptkit.likelihood.analysis import Analysis
 from mptkit.present import doubts
-from mptkit.present.statements import confined_parameters, restarting_ids, shares_for_counts
+from mptkit.present.statements import confined_parameters, shares_for_counts
 
 
 class Cautions(NamedTuple):

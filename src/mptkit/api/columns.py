@@ -1,13 +1,17 @@
 """Results as named columns with a value for each row. Tables and JSON are both made from these."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mptkit.data.counts import Counts
-from mptkit.likelihood.analysis import Analysis, Quantities, Test
+
+if TYPE_CHECKING:  # writing a table must not wait for the engine
+    from mptkit.likelihood.analysis import Analysis, Quantities, Test
 
 Columns = dict[str, Any]
 

@@ -11,7 +11,7 @@ from mptkit.api.sources import Opened, Search, open_table
 from mptkit.data.counts import ID_NAMES, Counts, find_id_column
 from mptkit.data.joining import JOINS, shared_ids
 from mptkit.data.matching import header_words, match_columns
-from mptkit.data.people import join_ids, restarting_column
+from mptkit.data.people import join_ids, restarting_column, restarting_ids
 from mptkit.data.positions import ORDERS, by_position, refuse_doubtful_header
 from mptkit.data.selection import DATASET, as_labels
 from mptkit.data.table import Table
@@ -22,7 +22,6 @@ from mptkit.formats.frames import is_single
 from mptkit.formats.header import Wanted
 from mptkit.model.model import Model, Texts, as_texts
 from mptkit.model.specification import Specification
-from mptkit.present.statements import restarting_ids
 
 
 @recorded

@@ -10,12 +10,13 @@ import numpy as np
 
 from mptkit.data.counts import Counts
 from mptkit.errors import InputError, unknown
-from mptkit.likelihood.analysis import Test
 from mptkit.present.document import Block, to_html, to_text
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+    from mptkit.likelihood.analysis import Test
 
 
 class Displayed(ABC):
@@ -55,7 +56,7 @@ class Rows:
     """How a result presents what has a value for each row: by id, or for a single fit as that one value."""
 
     data: Counts | None
-    tested: Callable[[Test], Any]  # the public form of a test
+    tested: "Callable[[Test], Any]"  # the public form of a test
 
     @property
     def index(self) -> "pd.Index[Any]":

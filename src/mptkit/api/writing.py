@@ -15,7 +15,7 @@ from mptkit.api.showing import Showing
 from mptkit.api.sources import user_path
 from mptkit.data import layouts
 from mptkit.data.counts import Counts
-from mptkit.data.people import restarting_column
+from mptkit.data.people import restarting_column, restarting_ids
 from mptkit.data.selection import one_dataset
 from mptkit.errors import InputError, listing, unknown
 from mptkit.formats.files import require_room, writing
@@ -25,7 +25,6 @@ from mptkit.formats.sheets import write_csv, write_workbook
 from mptkit.model.model import Model, Texts, as_texts
 from mptkit.present.latex import to_latex
 from mptkit.present.page import MARK
-from mptkit.present.statements import restarting_ids
 
 MODELS = {".eqn": to_eqn, ".model": to_easy}
 DATA = (".csv", ".tsv", ".xlsx", ".mdt")

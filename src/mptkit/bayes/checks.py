@@ -37,7 +37,7 @@ def check(forward: Forward, draws: Draws, rng: np.random.Generator) -> Checks:
     units, subsets = frame.units, dict(_subsets(forward.design))
     chosen = draws[np.linspace(0, len(draws) - 1, min(_DRAWS, len(draws))).astype(int)]
     trials = np.repeat(frame.totals, [tree.stop - tree.start for tree in frame.trees], axis=1)
-    t1, t2, personal = [], [], []
+    t1, t2, personal = (np.zeros((3, size)) for size in (len(subsets), len(subsets), len(units.ids)))
     for rows in batches(len(chosen), len(trials) * forward.width + trials.shape[1] ** 2):
         p = forward.probabilities(chosen[rows])
         arrays = units.counts[None], forward.replicate(p, rng), p * trials
@@ -48,11 +48,12 @@ def check(forward: Forward, draws: Draws, rng: np.random.Generator) -> Checks:
             firsts.append([_pearson(own.mean(axis=1), expected.mean(axis=1)) for own in counts])
             seconds.append([_t2(own, covariance) for own in counts])
             if len(firsts) == 1:
-                personal.append([_pearson(own, expected) for own in counts])
-        t1.append(np.transpose(firsts, (1, 2, 0)))
-        t2.append(np.transpose(seconds, (1, 2, 0)))
+                personal += _sums(*(_pearson(own, expected) for own in counts))
+        t1 += _sums(*np.transpose(firsts, (1, 2, 0)))
+        t2 += _sums(*np.transpose(seconds, (1, 2, 0)))
     people = [len(np.unique(units.person[inside])) for inside in subsets.values()]
-    return Checks(list(subsets), people, _summary(t1), _summary(t2), _summary(personal), len(chosen))
+    first, second, each = (_summary(sums, len(chosen)) for sums in (t1, t2, personal))
+    return Checks(list(subsets), people, first, second, each, len(chosen))
 
 
 def _subsets(design: Design) -> Iterator[tuple[str, Bools]]:
@@ -101,10 +102,12 @@ def _t2(counts: Floats, expected: Floats) -> Floats:
     )
 
 
-def _summary(parts: list[Floats] | list[list[Floats]]) -> Discrepancy:
-    """A tie counts as an exceedance, and p is never 0."""
-    observed, predicted = np.concatenate(parts, axis=1)
-    p = ((predicted >= observed * (1 - 1e-12)).sum(axis=0) + 1) / (len(observed) + 1)
-    return Discrepancy(
-        observed.mean(axis=0), predicted.mean(axis=0), np.where(np.isnan(observed[0]), np.nan, p)
-    )
+def _sums(observed: Floats, predicted: Floats) -> Floats:
+    """Over the draws, of both and of the exceedances. A tie counts as one."""
+    return np.array([own.sum(axis=0) for own in (observed, predicted, predicted >= observed * (1 - 1e-12))])
+
+
+def _summary(sums: Floats, draws: int) -> Discrepancy:
+    """p is never 0."""
+    p = np.where(np.isnan(sums[0]), np.nan, (sums[2] + 1) / (draws + 1))
+    return Discrepancy(sums[0] / draws, sums[1] / draws, p)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,22 @@ def batches(size: int, each: int) -> Iterator[slice]:
     return (slice(first, min(first + step, size)) for first in range(0, size, step))
 
 
+class Columns(NamedTuple):
+    """Of one axis, with a row for each cell."""
+
+    fixed: list[tuple[slice, Floats]]  # the place of some coefficients, and their columns
+    random: list[tuple[Ints, Floats]]  # for a term, the place of each cell's effect, and its column
+
+
+def linear_predictor(draws: Draws, own: Columns, cells: Ints) -> Floats:
+    eta = np.zeros((len(draws), len(cells)))
+    for span, columns in own.fixed:
+        eta += draws.population[:, span] @ columns[cells].T
+    for place, column in own.random:
+        eta += draws.effects[:, place[cells]] * column[cells]
+    return eta
+
+
 class Forward:
     def __init__(self, design: Design) -> None:
         self.design, self._units = design, design.frame.units
@@ -36,7 +53,8 @@ class Forward:
             inside, (axes, tape) = np.flatnonzero(group == g), self._tapes[g]
             values = np.empty((len(draws), len(inside), len(axes)))
             for i, axis in enumerate(axes):
-                values[:, :, i] = self.design.axes[axis].link.value(self._eta(draws, axis, cells[inside]))
+                eta = linear_predictor(draws, self._columns[axis], cells[inside])
+                values[:, :, i] = self.design.axes[axis].link.value(eta)
             result[:, slice(None) if len(inside) == len(cells) else inside] = tape(values)
         return np.maximum(result, 0, out=result)
 
@@ -56,26 +74,14 @@ class Forward:
         totals = np.tile(frame.totals, (len(probabilities), 1))
         return draw_counts(flat, totals, frame.trees, rng).reshape(probabilities.shape)
 
-    def _eta(self, draws: Draws, axis: int, cells: Ints) -> Floats:
-        fixed, random = self._columns[axis]
-        eta = np.zeros((len(draws), len(cells)))
-        for span, columns in fixed:
-            eta += draws.population[:, span] @ columns[cells].T
-        for place, column in random:
-            eta += draws.effects[:, place[cells]] * column[cells]
-        return eta
-
     @cached_property
-    def _columns(self) -> list[tuple[list[tuple[slice, Floats]], list[tuple[Ints, Floats]]]]:
-        """For each axis, the columns of its coefficients, and each cell's place and column in its terms."""
-        size = len(self._units.row)
-        result: list[tuple[list[tuple[slice, Floats]], list[tuple[Ints, Floats]]]]
-        result = [([], []) for _ in self.design.axes]
+    def _columns(self) -> list[Columns]:
+        size, result = len(self._units.row), [Columns([], []) for _ in self.design.axes]
         for fixed in self.design.fixed:
-            result[fixed.axis][0].append((fixed.span, fixed.interaction.columns(size)))
+            result[fixed.axis].fixed.append((fixed.span, fixed.interaction.columns(size)))
         for factor, term, span in self.design.placed:
             column = term.interaction.columns(size)[:, term.column] * (factor.level_of >= 0)
-            result[term.axis][1].append((span.start + np.maximum(factor.level_of, 0), column))
+            result[term.axis].random.append((span.start + np.maximum(factor.level_of, 0), column))
         return result
 
     @cached_property

@@ -15,7 +15,7 @@ from mptkit.bayes.derived import derived_quantities
 from mptkit.bayes.design import Design, Draws
 from mptkit.bayes.diagnostics import Diagnostics, diagnose
 from mptkit.bayes.evidence import Evidence, marginal_likelihood
-from mptkit.bayes.forward import Forward
+from mptkit.bayes.forward import BATCH, Forward, batches
 from mptkit.bayes.prior_model import draw_prior
 from mptkit.bayes.quantities import (
     Quantity,
@@ -24,7 +24,7 @@ from mptkit.bayes.quantities import (
     watched,
     watched_names,
 )
-from mptkit.bayes.sampling import DRAWS, Effort, sample
+from mptkit.bayes.sampling import Effort, draws_to_keep, sample
 from mptkit.bayes.team import CHAINS
 from mptkit.engine.threads import Progress
 from mptkit.errors import InputError, excerpt
@@ -48,6 +48,9 @@ def summarise(draws: Floats, level: float) -> Summary:
 
     The mean and SD are NaN where a few huge draws decide them, as for a log-normal mean from few people.
     """
+    if draws.size > BATCH and draws.shape[1] > 1:
+        parts = [summarise(draws[:, own], level) for own in batches(draws.shape[1], len(draws))]
+        return Summary(*np.hstack(parts))
     ordered = np.sort(draws.T, axis=1)
     shares = ((1 - level) / 2, (1 + level) / 2, 0.5, 0.025, 0.975)
     *quantiles, low, high = (ordered[:, round(share * (len(draws) - 1))] for share in shares)
@@ -168,7 +171,7 @@ def infer(design: Design, effort: Effort, level: float, progress: Progress) -> I
 
 
 def from_prior(design: Design, effort: Effort, level: float) -> Inference:
-    draws = draw_prior(design, CHAINS * (effort.draws or DRAWS), CHAINS, _rng(effort.seed, "prior"))
+    draws = draw_prior(design, CHAINS * draws_to_keep(design, effort), CHAINS, _rng(effort.seed, "prior"))
     return Inference(design, draws, effort, level, 0, 0)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from mptkit.arrays import Floats, Ints
 from mptkit.bayes.design import Design, Draws
+from mptkit.bayes.forward import Columns, batches, linear_predictor
 from mptkit.bayes.predictors import Predictor, by_level
 from mptkit.bayes.quantities import Setting, settings
 from mptkit.errors import InputError, unknown
@@ -116,17 +117,18 @@ class _Reader:
                 else np.tile(setting.get(predictor.name, 0 * predictor.values[0]), (size, 1))
             )
 
-        eta = np.zeros((len(draws), size))
-        for axis, interaction, span, _, _ in self._design.fixed:
-            if axis == self._axis:
-                eta += draws.population[:, span] @ interaction.columns(size, at).T
+        own = (fixed for fixed in self._design.fixed if fixed.axis == self._axis)
+        fixed, random = [(each.span, each.interaction.columns(size, at)) for each in own], []
         for factor, term, span in self._design.placed:
             if term.axis == self._axis and (members.people is not None or not factor.is_people):
                 level = self._each((factor.level_of[:, None] + 1).astype(float))
                 if level is not None:
                     column = term.interaction.columns(size, at)[:, term.column] * (level[:, 0] > 0)
-                    eta += draws.effects[:, span.start + np.maximum(level[:, 0].astype(int) - 1, 0)] * column
-        return self._design.axes[self._axis].link.value(eta)
+                    random.append((span.start + np.maximum(level[:, 0].astype(int) - 1, 0), column))
+        result, link = np.empty((len(draws), size)), self._design.axes[self._axis].link
+        for rows in batches(len(draws), size):
+            result[rows] = link.value(linear_predictor(draws[rows], Columns(fixed, random), np.arange(size)))
+        return result
 
     def _each(self, values: Floats) -> Floats | None:
         """Each member's row of the cells' values, or None if they vary within one."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import betaln, gammaln, log_expit, log_ndtr, ndtri_exp
 
 from mptkit.arrays import Bools, Floats
 from mptkit.bayes.design import Block, Design, Draws, Fixed
+from mptkit.bayes.forward import batches
 from mptkit.bayes.kernels.tables import LOGIT
 from mptkit.bayes.levels import with_derived
 from mptkit.bayes.priors import Prior, slope_mixture
@@ -27,7 +29,10 @@ class Region(NamedTuple):
 
 
 def draw_prior(design: Design, size: int, chains: int, rng: np.random.Generator) -> Draws:
-    population, effects = np.zeros((size, design.n_population)), np.zeros((size, design.n_effects))
+    population, effects = (
+        np.zeros((size, design.n_population)),
+        np.zeros((size, design.n_effects), np.float32),
+    )
     precisions: dict[int, Floats] = {}
     for fixed in design.fixed:
         if fixed.prior.kind != "slope":
@@ -38,9 +43,9 @@ def draw_prior(design: Design, size: int, chains: int, rng: np.random.Generator)
         standard = rng.standard_normal((size, fixed.interaction.size)) / np.sqrt(g)[:, None]
         population[:, fixed.span] = standard * sd / fixed.interaction.sd
     for factor in design.factors:
-        for block in factor.blocks:
-            population[:, block.entries], own = _draw_block(design, block, size, len(factor.labels), rng)
-            effects[:, block.effects] = own.reshape(size, -1)
+        for block, rows in product(factor.blocks, batches(size, design.n_effects)):
+            entries, own = _draw_block(design, block, rows.stop - rows.start, len(factor.labels), rng)
+            population[rows, block.entries], effects[rows, block.effects] = entries, own.reshape(len(own), -1)
     draws = Draws(population, effects, chains)
     for region in regions(design):
         shape = plain_values(design, draws, region.axes[0]).shape

@@ -53,7 +53,7 @@ def sample(
     packed = packed or pack(design)
     leaps = leaps_for(design)
     work = max(len(packed.problem.cells.chunk_of), 4) * (4 + leaps / 2)
-    kept = effort.draws or int(np.clip(_STORED // (2 * CHAINS * max(design.n_effects, 1)), 250, DRAWS))
+    kept = draws_to_keep(design, effort)
     cap = effort.max_sweeps or max(int(np.clip(_MOST_WORK / work, 10_000, 250_000)), kept)
     thin = int(np.clip(min(_LEAST_WORK / work, cap) / kept, 1, 3))
     warm_up = min(_WARM_UP, cap)
@@ -82,6 +82,11 @@ def sample(
                 anneal(team, laggards(team), _WARM_UP)
                 tune(team, 4 * _WARM_UP, 3 * leaps // 2)
                 warm_up, done, retuned = warm_up + done + 4 * _WARM_UP, 0, True
+
+
+def draws_to_keep(design: Design, effort: Effort) -> int:
+    """In each chain."""
+    return effort.draws or int(np.clip(_STORED // (2 * CHAINS * max(design.n_effects, 1)), 250, DRAWS))
 
 
 def leaps_for(design: Design) -> int:

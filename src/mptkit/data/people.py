@@ -71,3 +71,10 @@ def restarting_column(data: Counts, person: Ints) -> str | None:
             if in_blocks and np.count_nonzero(np.diff(pairs)) + 1 == len(np.unique(pairs)):
                 return name
     return None
+
+
+def restarting_ids(id_name: str, column: str | None) -> list[str]:
+    return [
+        f"The same values of {id_name} appear afresh for each {column}, and are taken as the same people. If "
+        f"they are different people, give both '{column}' and '{id_name}' as `id`."
+    ] * bool(column)

@@ -65,7 +65,7 @@ def _marks(others: Table, id_column: str | None, rows: int) -> _Marks:
     ids = [len(others.columns), None if id_column is None else others.column(id_column)]
     for column, cells in enumerate([*others.columns, *index]):
         first, kind = column == 0 and others.has_first_column, getattr(cells, "dtype", np.dtype("O")).kind
-        if kind in "iub" or (kind == "f" and column not in ids):
+        if kind in "iub" or (kind == "f" and column not in ids) or (kind == "O" and _all_digits(cells)):
             continue
         codes, labels = Table([""], [cells]).coded(0, filled=False)
         rare = np.bincount(codes)[codes] == 1
@@ -78,6 +78,10 @@ def _marks(others: Table, id_column: str | None, rows: int) -> _Marks:
             marks.marked[own] = True
             marks.nameless[own & (column in ids or (id_column is None and (rare | blank)))] = True
     return marks
+
+
+def _all_digits(cells: Any) -> bool:
+    return all(isinstance(cell, str) and cell.isdigit() for cell in cells)
 
 
 def _summarises(own: Floats, rows: Floats, rounding: float) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mptkit.arrays import Bools
 from mptkit.data.counts import Counts
+from mptkit.data.people import restarting_ids
 from mptkit.errors import listing
 from mptkit.likelihood.analysis import Analysis, Quantities, Test
 from mptkit.present import numbers
@@ -13,7 +14,6 @@ from mptkit.present.document import Block, Grid, Heading, Lines
 from mptkit.present.statements import (
     caveats,
     likely_mistakes,
-    restarting_ids,
     setting,
     statistic_text,
     symbol,

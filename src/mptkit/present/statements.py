@@ -88,13 +88,6 @@ def likely_mistakes(analysis: Analysis) -> list[str]:
     return shares_for_counts(solution.counts, solution.totals) * needs_counts + confined_parameters(analysis)
 
 
-def restarting_ids(id_name: str, column: str | None) -> list[str]:
-    return [
-        f"The same values of {id_name} appear afresh for each {column}, and are taken as the same people. If "
-        f"they are different people, give both '{column}' and '{id_name}' as `id`."
-    ] * bool(column)
-
-
 def shares_for_counts(counts: Floats, totals: Floats) -> list[str]:
     return [
         f"Every tree adds up to {whole}. If these are {kind}, intervals and tests are wrong: "
