@@ -4,17 +4,20 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 PEERS ?= ../shared/peers/peers.R
 
-.PHONY: demo test calibrate bench
+.PHONY: demo test docs calibrate bench
 
 demo: .venv/installed
 	@$(BIN)/mptkit demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 
 calibrate: .venv/installed-dev
 	$(BIN)/python tests/calibration.py

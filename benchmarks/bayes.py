@@ -1,8 +1,5 @@
 """Hierarchical fits, beside TreeBUGS."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cases import resampled
-from timing import alone, seconds, show
+from timing import alone, command, seconds, show
 
 import mptkit as mk
 from mptkit.bayes.building import build
@@ -97,30 +94,14 @@ def sweeps(case, people):
     return {"people": people, "ms": f"{1e3 * elapsed:.2f}", "µs a person": f"{1e6 * elapsed / people:.2f}"}
 
 
-def requests(case):
-    """What is asked of a fit afterwards."""
-    posterior = mk.fit_bayes(case.model(), case.data, progress=False)
-    jobs = {
-        "printed, with checks": lambda: repr(posterior),
-        "people": lambda: posterior.people,
-        "DIC, WAIC, LOO": posterior.criteria,
-    }
-    return {"case": case.name} | {name: f"{seconds(job)[0]:.2f}" for name, job in jobs.items()}
-
-
 def whole_process(case):
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.eqn")
         model.write_text(case.text)
         where = [word for text in case.where for word in ("--where", text)]
-        command = [sys.executable, "-m", "mptkit", "bayes", model, case.data, *where]
-
-        def job():
-            subprocess.run(
-                command, check=True, capture_output=True, env=os.environ | {"NUMBA_CACHE_DIR": folder}
-            )
-
-        return [{"first run, s": f"{seconds(job)[0]:.1f}", "later runs, s": f"{seconds(job, 5)[0]:.2f}"}]
+        arguments = ["bayes", model, case.data, *where]
+        first, later = (command(arguments, repeats, NUMBA_CACHE_DIR=folder)["s"] for repeats in (1, 5))
+    return [{"first run, s": f"{first:.1f}", "later runs, s": f"{later:.2f}"}]
 
 
 def run(demo, cases, peers, quick):
@@ -133,4 +114,3 @@ def run(demo, cases, peers, quick):
     if folder.is_dir():
         show(f"faces-2013: {FACES}", [alone(faces, folder)])
     show(f"A sweep, with people resampled from {cases[-1].name}", [sweeps(cases[-1], n) for n in (459, 4590)])
-    show("After the fit (s)", [requests(case) for case in cases])

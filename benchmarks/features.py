@@ -1,7 +1,11 @@
 """Every feature on every workload, through Python and through the command line."""
 
 import json
+import logging
+import math
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 from timing import alone, command, seconds, show
@@ -9,18 +13,20 @@ from workloads import WORKLOADS, Bench
 
 import mptkit as mk
 
+PATIENCE = 240  # seconds, after which a job is given up
+
 
 def written(bench, what, name):
     mk.write(what, bench.folder / name, overwrite=True)
 
 
 def saved(bench, posterior):
-    posterior.save(bench.folder / "posterior.npz")
-    return mk.load(bench.folder / "posterior.npz").estimates
+    posterior.save(bench.folder / "again.npz")
+    return mk.load(bench.folder / "again.npz").estimates
 
 
 def alike(bench):
-    """The fit's estimates, with a difference to find."""
+    """A truth in which the groups differ as their estimates do."""
     return mk.Scenario.from_fit(bench.fit())
 
 
@@ -59,7 +65,7 @@ FEATURES = {
     "required N": (alike, lambda b, truth: mk.power(truth, b.hypothesis, power=0.8, simulate=0)),
     "simulated power": (alike, lambda b, truth: mk.power(truth, b.hypothesis, simulate=2000)),
     "recovery": (alike, lambda b, truth: repr(mk.recover(truth))),
-    "hierarchical": (nothing, lambda b, _: b.posterior().estimates),
+    "hierarchical": (nothing, lambda b, _: b.sampled()),
     "its checks": (Bench.posterior, lambda b, posterior: repr(posterior)),
     "its people": (Bench.posterior, lambda b, posterior: posterior.people),
     "its criteria": (Bench.posterior, lambda b, posterior: posterior.criteria()),
@@ -95,41 +101,56 @@ def commands(bench):
 
 def measure(feature, workload, folder):
     """The imports and the cache are loaded first, by the same job on the smallest workload."""
+    logging.disable(logging.WARNING)
     prepare, job = FEATURES[feature]
-    for bench in (
-        Bench(WORKLOADS["10"], Path(folder, "10")),
-        Bench(WORKLOADS[workload], Path(folder, workload)),
-    ):
+    for name in ("10", workload):
+        bench = Bench(WORKLOADS[name], Path(folder, name))
         start = prepare(bench)
         try:
-            elapsed = seconds(lambda: job(bench, start))[0]  # noqa: B023
+            with mk.watch(partial(until, time.monotonic() + PATIENCE)):
+                elapsed, result = seconds(partial(job, bench, start))
         except mk.InputError:  # as FIA for parameters without bounds
             return {}
+        except TimeoutError:
+            return {"s": math.inf}
+        if feature == "hierarchical":
+            result.save(bench.folder / "posterior.npz")
     return {"s": elapsed}
 
 
+def until(deadline, *progress):
+    if time.monotonic() > deadline:
+        raise TimeoutError
+
+
 def cell(row):
-    return (
-        f"{row['s']:.{1 if row['s'] >= 1 else 2 if row['s'] >= 0.01 else 3}f}/{row.get('peak MB', '')}"
-        if "s" in row
-        else "-"
-    )
+    if not 0 < row.get("s", 0) < math.inf:
+        return f"> {PATIENCE}" if row else "-"
+    rounded = float(f"{row['s']:.2g}")
+    return f"{rounded:g} ({row.get('peak MB', '?')})"
+
+
+def r_seconds(bench, peers):
+    if not (peers.has("MPTinR") and peers.has("TreeBUGS")):
+        return {}
+    files = bench.folder / "r.eqn", bench.folder / "r.csv"
+    mk.write(bench.model, files[0])
+    mk.write(mk.read_data(bench.counts, bench.model), files[1])
+    return peers.json(Path(__file__).with_suffix(".R"), *files, bench.fixed)
 
 
 def run(demo, cases, peers, quick):
-    names = [name for name in WORKLOADS if not quick or name != "10,000"]
+    names = [name for name in WORKLOADS if not quick or name not in ("10,000", "joint")]
     with tempfile.TemporaryDirectory() as folder:
         benches = {name: Bench(WORKLOADS[name], Path(folder, name)) for name in names}
         for bench in benches.values():
-            bench.folder.mkdir()
             bench.write()
-        rows = [
-            {"feature": own} | {name: cell(alone(measure, own, name, folder)) for name in names}
-            for own in FEATURES
-        ]
-        show("Every feature in Python (s / peak MB of the process)", rows)
-        rows = [
-            {"command": own} | {name: cell(command(commands(benches[name])[own])) for name in names}
-            for own in commands(benches["10"])
-        ]
-        show("Whole commands (s / peak MB)", rows)
+        theirs, rows = {} if quick else r_seconds(benches["100"], peers), []
+        for feature in FEATURES:
+            ours = {name: alone(measure, feature, name, folder) for name in names}
+            ratio = {"ratio": f"{theirs[feature] / ours['100']['s']:,.0f}"} if feature in theirs else {}
+            rows.append({"feature": feature} | {name: cell(own) for name, own in ours.items()} | ratio)
+        for line in commands(benches["10"]):
+            ours = {name: cell(command(commands(bench)[line])) for name, bench in benches.items()}
+            rows.append({"feature": f"mptkit {line}"} | ours)
+        show("Every feature: seconds (peak MB of the process), and the ratio to R for 100 people", rows)

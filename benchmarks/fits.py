@@ -1,15 +1,12 @@
 """Maximum-likelihood fits, beside MPTinR and mpt."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from cases import resampled
-from timing import alone, seconds, show
+from timing import alone, command, seconds, show
 
 import mptkit as mk
 
@@ -32,13 +29,9 @@ def whole_process(case, peers):
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.eqn")
         model.write_text(case.text)
-        command = [sys.executable, "-m", "mptkit", "fit", model, case.data, *where, "--by", "instruction"]
-        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-
-        def ours():
-            subprocess.run(command, check=True, capture_output=True, env=environment)
-
-        times = {"mptkit fit, first run": seconds(ours, 1)[0], "mptkit fit": seconds(ours, 5)[0]}
+        arguments = ["fit", model, case.data, *where, "--by", "instruction"]
+        first, later = (command(arguments, repeats, NUMBA_CACHE_DIR=folder)["s"] for repeats in (1, 5))
+    times = {"mptkit fit, first run": first, "mptkit fit": later}
     if peers.has("MPTinR"):
         times["Rscript with MPTinR"] = seconds(lambda: peers.run("MPTinR", "fit", case.name), 5)[0]
     return [{"command": name, "s": f"{value:.2f}"} for name, value in times.items()]
@@ -67,20 +60,6 @@ def joint(case, sample):
     }
 
 
-def inference(case):
-    """Requests for which no peer is timed."""
-    model = case.model()
-    hypothesis = " = ".join(model.free_parameters[:2])
-    jobs = {
-        "pooled, printed": lambda: repr(mk.fit(model, case.data)),
-        "pooled test": lambda: mk.fit(model, case.data).test(hypothesis).p,
-        "each: intervals": lambda: mk.fit_each(model, case.data).estimates,
-        "each: p": lambda: mk.fit_each(model, case.data).p,
-        "each: summed p": lambda: mk.fit_each(model, case.data).sum,
-    }
-    return {"case": case.name} | {name: f"{1000 * seconds(job, 3)[0]:.0f}" for name, job in jobs.items()}
-
-
 def run(demo, cases, peers, quick):
     packages = {"MPTinR": "fit"} if quick else {"MPTinR": "fit", "mpt": "fit-mpt"}
     mk.fit_each(demo.model(), demo.data)
@@ -89,4 +68,3 @@ def run(demo, cases, peers, quick):
     sizes = [alone(many_rows, cases[-1], rows) for rows in (1000, 10_000, 100_000)]
     show(f"Rows resampled from {cases[-1].name}", sizes)
     show(f"25 rows of {cases[-1].name} in one joint model", [joint(cases[-1], k) for k in range(3)])
-    show("Inference, fit included (ms)", [inference(case) for case in cases])

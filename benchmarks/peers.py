@@ -22,9 +22,10 @@ class Peers:
 
     def run(self, package, job, case, **environment):
         """What the job printed, or None without the package. Its `seconds` leave out R's start-up."""
-        if not self.has(package):
-            return None
-        command = ["Rscript", self._script, job, case]
+        return self.json(self._script, job, case, **environment) if self.has(package) else None
+
+    def json(self, *arguments, **environment):
+        command = ["Rscript", *arguments]
         result = subprocess.run(
             command, capture_output=True, text=True, check=True, env=os.environ | environment
         )

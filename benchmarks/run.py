@@ -1,6 +1,6 @@
 """Times mptkit beside the R programs in one run, and prints the ratios.
 
-    python benchmarks/run.py [PEERS.R] [--quick] [--only fits|selection|bayes|studies|reading]
+    python benchmarks/run.py [PEERS.R] [--quick] [--only fits|selection|bayes|studies|reading|features]
 
 The cases are read from the folder `cases` beside the folder of peers.R. Without them, simulated data stand
 in. `--quick` leaves out the R jobs that take minutes. Run nothing else meanwhile.
@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import bayes
+import features
 import fits
 import reading
 import selection
@@ -28,6 +29,7 @@ PARTS = {
     "bayes": bayes.run,
     "studies": studies.run,
     "reading": reading.run,
+    "features": features.run,
 }
 
 

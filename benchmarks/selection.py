@@ -1,4 +1,4 @@
-"""The bootstrap, FIA, NML and studies of recovery, beside MPTinR where it has them."""
+"""The bootstrap, FIA and NML, beside MPTinR where it has them."""
 
 import numpy as np
 import pandas as pd
@@ -64,19 +64,6 @@ def million(case):
     return {"case": case.name, "s": f"{seconds(lambda: fit.bootstrap(1_000_000).estimates)[0]:.1f}"}
 
 
-def planning(case):
-    model = case.model()
-    hypothesis = " = ".join(model.free_parameters[:2])
-    scenario = mk.Scenario.from_fit(mk.fit(model, case.data), trials=100)
-    jobs = {
-        "compare": lambda: repr(mk.compare([model, model.restrict(hypothesis)], case.data)),
-        "required N": lambda: mk.power(scenario, hypothesis, power=0.8, simulate=0),
-        "power of 2,000": lambda: mk.power(scenario, hypothesis, simulate=2000),
-        "recovery of 1,000": lambda: mk.recover(scenario, replicates=1000),
-    }
-    return {"case": case.name} | {name: f"{seconds(job)[0]:.2f}" for name, job in jobs.items()}
-
-
 def run(demo, cases, peers, quick):
     folder = cases[0].data.parents[1]
     large = [load_case(folder, name) for name in OVERDISTRIBUTION if (folder / name).is_dir()]
@@ -86,4 +73,3 @@ def run(demo, cases, peers, quick):
     show("FIA of the pooled counts", [fia(case, peers) for case in [*cases, *large]])
     show("NML of one data set", [nml(case) for case in large or cases[:1]])
     show("A million bootstrap replicates", [alone(million, cases[0 if quick else -1])])
-    show("Choosing and planning (s)", [planning(case) for case in cases])

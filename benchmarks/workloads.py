@@ -42,6 +42,7 @@ class Bench:
         self.fixed = f"{second} = {self._values[second]}"
 
     def write(self):
+        self.folder.mkdir()
         self.scenario.simulate(seed=11).to_csv(self.counts, index=False)
         if self.workload.trials < 1000:
             self.scenario.simulate(seed=11, as_trials=True).to_csv(self.trials, index=False)
@@ -61,8 +62,13 @@ class Bench:
     def fits(self):
         return mk.fit_each(self.model, self.counts)
 
+    def sampled(self):
+        posterior = mk.fit_bayes(self.model, self.counts, progress=False)
+        _ = posterior.estimates
+        return posterior
+
     def posterior(self):
-        return mk.fit_bayes(self.model, self.counts, progress=False)
+        return mk.load(self.folder / "posterior.npz")
 
     @cached_property
     def _values(self):

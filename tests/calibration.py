@@ -21,7 +21,7 @@ from mptkit.bayes.forward import Forward
 from mptkit.bayes.packing import pack
 from mptkit.bayes.prior_model import draw_prior
 from mptkit.bayes.quantities import population_quantities, watched
-from mptkit.bayes.sampling import Effort, sample
+from mptkit.bayes.sampling import Budget, sample
 
 ALPHA = 0.001  # for all of a scenario's tests together
 _MILD = ("xi ~ uniform(0, 1.5)", "slope ~ student(4, 0, 0.5)")
@@ -106,7 +106,7 @@ def ranks(scenario, replicates, draws, max_sweeps):
     design, rng, rows = build(*SCENARIOS[scenario]()), np.random.default_rng(1), []
     truths, datasets = simulated(design, replicates, seed=0)
     for k, counts in enumerate(datasets):
-        effort = Effort(seed=k, jobs=2, draws=draws, max_sweeps=max_sweeps)
+        effort = Budget(seed=k, jobs=2, draws=draws, max_sweeps=max_sweeps)
         run = sample(design, effort, partial(watched, design), lambda *_: None, packed=pack(design, counts))
         both = Draws(
             np.vstack([truths.population[k], run.draws.population]),

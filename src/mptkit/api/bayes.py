@@ -15,7 +15,7 @@ from mptkit.bayes.building import build
 from mptkit.bayes.design import TRAIT, Request
 from mptkit.bayes.hypotheses import check_slopes
 from mptkit.bayes.inference import from_prior, infer
-from mptkit.bayes.sampling import FEWEST_DRAWS, FEWEST_SWEEPS, Effort
+from mptkit.bayes.sampling import FEWEST_DRAWS, FEWEST_SWEEPS, Budget
 from mptkit.formats.archive import require_writable
 from mptkit.model.model import Texts, as_texts
 from mptkit.present.progress import progress_bar
@@ -69,7 +69,7 @@ def fit_bayes(
     cautions = examine(design)
     for text in [] if prior_only else cautions.texts:
         logging.getLogger("mptkit").warning("Warning: %s", text)
-    effort = Effort(*settings.options, kept, cap)
+    effort = Budget(*settings.options, kept, cap)
     with progress_bar("sweeps", wanted=progress) as report:
         own = from_prior(design, effort, level) if prior_only else infer(design, effort, level, report)
     return Posterior(own, model, cautions, __version__)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mptkit.api.columns import Columns, plain, records, verdict_columns
+from mptkit.api.columns import plain, records, verdict_columns
 from mptkit.api.result import Displayed, Rows
+from mptkit.arrays import Columns
 from mptkit.likelihood.analysis import Analysis, Quantities
 from mptkit.likelihood.replicates import Replicates, scatter, values_of
 from mptkit.model.model import Texts, as_texts
@@ -62,9 +63,7 @@ class Bootstrap(Displayed):
 
     def test(self, *restrictions: Texts) -> Any:
         """As the fit's own `test`, with a p from such draws even where χ² holds."""
-        return self._rows.tested(
-            self._analysis.test([text for group in restrictions for text in as_texts(group)])
-        )
+        return self._rows.tested(self._analysis.test(as_texts(*restrictions)))
 
     def to_dict(self, *, tests: Texts = (), derive: Texts = ()) -> dict[str, Any]:
         rows = self._records(tests, derive)

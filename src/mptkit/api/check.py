@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from mptkit.api.columns import Columns, plain, records
+from mptkit.api.columns import plain, records
 from mptkit.api.inputs import ModelLike, as_model
 from mptkit.api.result import Displayed, frame
 from mptkit.api.settings import make_settings, whole
+from mptkit.arrays import Columns
+from mptkit.likelihood.checking import Identifiability
 from mptkit.likelihood.objectives import LIKELIHOOD
 from mptkit.likelihood.plan import Plan
 from mptkit.likelihood.relations import POINTS, Mimicry, Retrieval, aligned, mimic, retrieve
-from mptkit.likelihood.structure import Structure
 from mptkit.model.model import Model
 from mptkit.present.check import check_display, relation_display, retrieval_display
 from mptkit.present.document import Block
@@ -24,21 +25,21 @@ class Check(Displayed):
     """What a model can identify, given data in every tree. A tree that does not sum to 1 is no `Model`."""
 
     model: Model
-    _structure: Structure
+    _found: Identifiability
 
     @property
     def rank(self) -> int:
         """The largest rank of the Jacobian at interior points."""
-        return self._structure.rank
+        return self._found.rank
 
     @property
     def df(self) -> int:
-        return self._structure.df
+        return self._found.df
 
     @property
     def unidentified(self) -> tuple[str, ...]:
         """The parameters that no data can determine."""
-        return self._structure.unidentified
+        return self._found.unidentified
 
     @property
     def identified(self) -> bool:
@@ -72,13 +73,13 @@ class Check(Displayed):
         return {
             "sums_to_one": True,
             "identified": self.identified,
-            **self._structure._asdict(),
+            **self._found._asdict(),
             "unidentified": list(self.unidentified),
             "free_parameters": list(self.model.free_parameters),
         }
 
     def _display(self) -> list[Block]:
-        return check_display(self.model, self._structure)
+        return check_display(self.model, self._found)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mptkit.arrays import Columns
 from mptkit.data.counts import Counts
 
 if TYPE_CHECKING:  # writing a table must not wait for the engine
     from mptkit.likelihood.analysis import Analysis, Quantities, Test
-
-Columns = dict[str, Any]
 
 
 def verdict_columns(test: Test, *, summed: bool = False) -> Columns:

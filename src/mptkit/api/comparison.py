@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mptkit.api.columns import Columns, from_records, origin_record, plain, records, verdict_columns
+from mptkit.api.columns import from_records, origin_record, plain, records, verdict_columns
 from mptkit.api.fitted import Fitted
 from mptkit.api.fitting import fit, fit_each
 from mptkit.api.inputs import as_model
@@ -17,6 +17,7 @@ from mptkit.api.reading import read_data
 from mptkit.api.result import Displayed, Rows, frame
 from mptkit.api.scripts import recorded
 from mptkit.api.settings import positive, revised
+from mptkit.arrays import Columns
 from mptkit.data.counts import Counts
 from mptkit.errors import InputError
 from mptkit.likelihood.analysis import Analysis

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mptkit.api.columns import Columns, records
+from mptkit.api.columns import records
 from mptkit.api.result import Displayed, Rows
+from mptkit.arrays import Columns
 from mptkit.errors import InputError
 from mptkit.likelihood.description import FIA, Length, minimum_n
 from mptkit.present.document import Block

@@ -14,8 +14,9 @@ from mptkit.api.result import Displayed, Rows, frame, named_index
 from mptkit.api.robustness import Homogeneity, SplitHalf, Sweep
 from mptkit.api.scripts import recorded
 from mptkit.api.settings import revised, whole
-from mptkit.data.groups import Pooled, joint_sums, numbered, strata
+from mptkit.data.groups import Pooled, joint_sums, strata
 from mptkit.data.people import persons
+from mptkit.data.table import numbered
 from mptkit.errors import InputError
 from mptkit.likelihood import analysis as likelihood
 from mptkit.likelihood.bootstrap import choose_effort
@@ -201,7 +202,7 @@ class Fit(Fitted, _Tested):
     @recorded
     def test(self, *restrictions: Texts) -> Test:
         """Test restrictions, such as "P[PMI] = P[CMI]" or "a < b", all together by ΔG²."""
-        return Test(self._analysis.test([text for group in restrictions for text in as_texts(group)]))
+        return Test(self._analysis.test(as_texts(*restrictions)))
 
     def derive(self, *expressions: str) -> "pd.DataFrame":
         """Estimate functions of the parameters, such as "P[PMI] - P[CMI]", in a table like `estimates`."""

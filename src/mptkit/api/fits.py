@@ -137,9 +137,7 @@ class Fits(Fitted, _RowsTested):
 
     def test(self, *restrictions: Texts) -> Tests:
         """Test restrictions, all together, in each row and summed over rows."""
-        return Tests(
-            self._analysis.test([text for group in restrictions for text in as_texts(group)]), self.data
-        )
+        return Tests(self._analysis.test(as_texts(*restrictions)), self.data)
 
     def derive(self, *expressions: str) -> "pd.DataFrame":
         """Estimate functions of the parameters in each row, in a table like `estimates`."""

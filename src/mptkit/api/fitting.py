@@ -14,7 +14,7 @@ from mptkit.data.selection import one_dataset
 from mptkit.errors import InputError
 from mptkit.likelihood.admissibility import require_finite
 from mptkit.likelihood.analysis import Analysis
-from mptkit.likelihood.structure import examine
+from mptkit.likelihood.checking import examine
 from mptkit.model.model import Texts, as_texts
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mptkit.api.bayes import fit_bayes
-from mptkit.api.columns import Columns, from_records, origin_record, records
+from mptkit.api.columns import from_records, origin_record, records
 from mptkit.api.fit import Fit
 from mptkit.api.fitting import fit
 from mptkit.api.inputs import ModelLike, as_model, own_data
@@ -16,10 +16,11 @@ from mptkit.api.posterior import Posterior
 from mptkit.api.reading import read_data
 from mptkit.api.result import Displayed, frame
 from mptkit.api.scripts import recorded
+from mptkit.arrays import Columns
 from mptkit.bayes.design import APART, BETA, COMPLETE, TRAIT, UNCORRELATED
 from mptkit.bayes.inference import summarise
 from mptkit.data.counts import Counts
-from mptkit.data.groups import numbered
+from mptkit.data.table import numbered
 from mptkit.errors import InputError
 from mptkit.likelihood.analysis import Analysis
 from mptkit.likelihood.means import over_people

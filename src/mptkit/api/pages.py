@@ -13,7 +13,7 @@ from mptkit.data.groups import Pooled
 from mptkit.errors import InputError, listing
 from mptkit.model.model import Model
 from mptkit.present import apa, numbers
-from mptkit.present.document import Block, Grid, Heading, Lines
+from mptkit.present.document import WARNING, Block, Grid, Heading, Lines
 from mptkit.present.figures.style import rendered
 from mptkit.present.page import Code, Image, Part, Prose, page
 from mptkit.present.statements import restrictions, symbol
@@ -40,16 +40,16 @@ _CAPTIONS = {
 }
 
 
-class Entry(NamedTuple):
+class Reported(NamedTuple):
     result: Any
     record: dict[str, Any]  # its JSON, with whatever was asked of it
 
 
-def report_page(main: Entry, more: Sequence[Any], blocks: Sequence[Block], repeat: str | None) -> str:
+def report_page(main: Reported, more: Sequence[Any], blocks: Sequence[Block], repeat: str | None) -> str:
     """`repeat` is the command or script. A `Report` stands for the results behind it."""
     behind = main.result._results if isinstance(main.result, Report) else None
-    entries = [main] if behind is None else [Entry(own, own.to_dict()) for own in behind]
-    entries += [Entry(own, {}) for own in more]
+    entries = [main] if behind is None else [Reported(own, own.to_dict()) for own in behind]
+    entries += [Reported(own, {}) for own in more]
     first = next(
         (block for block in blocks if isinstance(block, Heading)), Heading(type(main.result).__name__)
     )
@@ -76,13 +76,13 @@ def report_page(main: Entry, more: Sequence[Any], blocks: Sequence[Block], repea
 
 def _without_warnings(block: Block) -> Block:
     return (
-        block._replace(lines=[x for x in block.lines if not x.startswith("Warning: ")])
+        block._replace(lines=[x for x in block.lines if not x.startswith(WARNING)])
         if isinstance(block, Lines)
         else block
     )
 
 
-def _problems(entry: Entry) -> Iterator[str]:
+def _problems(entry: Reported) -> Iterator[str]:
     record, alpha = entry.record, 1 - _facts(entry.result).level
     yield from record.get("warnings", getattr(entry.result, "warnings", ()))
     yield from record.get("disagreements", ())
@@ -131,7 +131,7 @@ def _named_models(result: Any) -> dict[str, Model]:
     return {"": model} if model else {}
 
 
-def _models(entries: Sequence[Entry]) -> Iterator[Part]:
+def _models(entries: Sequence[Reported]) -> Iterator[Part]:
     drawn, said = [], []
     for name, model in (pair for entry in entries for pair in _named_models(entry.result).items()):
         if (name, model) not in said:
@@ -148,7 +148,7 @@ def _models(entries: Sequence[Entry]) -> Iterator[Part]:
             yield Code(str(model), "The equations")
 
 
-def _data(entries: Sequence[Entry], label: str) -> Iterator[Part]:
+def _data(entries: Sequence[Reported], label: str) -> Iterator[Part]:
     described = []
     for result in (entry.result for entry in entries):
         data, pooled = getattr(result, "data", getattr(result, "_data", None)), _pooled(result)

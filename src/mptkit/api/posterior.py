@@ -11,11 +11,12 @@ import numpy as np
 
 from mptkit.api import posterior_columns as columns
 from mptkit.api.cautions import Cautions
-from mptkit.api.columns import Columns, origin_record, plain, records
+from mptkit.api.columns import origin_record, plain, records
 from mptkit.api.export import to_tree
 from mptkit.api.result import Displayed, frame
 from mptkit.api.saving import save_inference
 from mptkit.api.sources import user_path
+from mptkit.arrays import Columns
 from mptkit.bayes.criteria import same_data
 from mptkit.bayes.evidence import Evidence
 from mptkit.bayes.hypotheses import slope_factor
@@ -358,7 +359,7 @@ class Posterior(Displayed):
 
 
 def _texts(groups: tuple[Any, ...], wanted: str) -> list[str]:
-    texts = [text for group in groups for text in as_texts(group)]
+    texts = as_texts(*groups)
     if not texts:
         raise InputError(f"name {wanted}")
     return texts

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mptkit.api.columns import Columns, from_records
-from mptkit.arrays import Floats
+from mptkit.api.columns import from_records
+from mptkit.arrays import Columns, Floats
 from mptkit.bayes.criteria import NAMES
 from mptkit.bayes.design import Design
 from mptkit.bayes.inference import Inference, summarise

@@ -15,7 +15,7 @@ from mptkit.model.model import Texts, as_texts
 from mptkit.present.document import Block
 from mptkit.present.planning import power_display, power_warnings
 from mptkit.present.progress import progress_bar
-from mptkit.simulation.power import Question, Result, Target, from_effect_size, from_world
+from mptkit.simulation.power import Planned, Result, Target, from_effect_size, from_world
 from mptkit.simulation.world import shared_in
 
 
@@ -107,7 +107,7 @@ def power(
         world = scenario._world
         other = None if model is None else aligned(as_model(model), world.base)
         fitted = world.model if other is None else world.copied(other, shared_in(other, world.shared))
-        question = Question(world, fitted, as_texts(hypothesis), settings)
+        question = Planned(world, fitted, as_texts(hypothesis), settings)
         replicates = None if simulate is None else simulate and whole("simulate", simulate, 100)
         with progress_bar("data sets") as report:
             result = from_world(question, target, replicates, report)

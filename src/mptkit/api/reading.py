@@ -15,7 +15,7 @@ from mptkit.data.people import join_ids, restarting_column, restarting_ids
 from mptkit.data.positions import ORDERS, by_position, refuse_doubtful_header
 from mptkit.data.selection import DATASET, as_labels
 from mptkit.data.table import Table
-from mptkit.data.trials import Layout, tally
+from mptkit.data.trials import TrialLayout, tally
 from mptkit.data.wide import tabulate
 from mptkit.errors import InputError, MismatchError, listing, unknown
 from mptkit.formats.frames import is_single
@@ -144,7 +144,7 @@ def read_design(
 
 def _layout(
     source: Any, tree: Texts, response: Texts | None, count: str | None, labels: Any, drop: bool
-) -> Layout | None:
+) -> TrialLayout | None:
     if not response:
         if tree or count is not None or labels or drop:
             raise InputError(
@@ -153,10 +153,10 @@ def _layout(
         return None
     if isinstance(source, Counts) or not isinstance(labels, Mapping | None):
         raise InputError("trials are read from a file or a dataframe, and `labels` is a dict")
-    return Layout(as_texts(response), as_texts(tree), count, labels or {}, drop)
+    return TrialLayout(as_texts(response), as_texts(tree), count, labels or {}, drop)
 
 
-def _open(source: Any, spec: Specification, layout: Layout | None, sheet: Any, dataset: Any) -> Opened:
+def _open(source: Any, spec: Specification, layout: TrialLayout | None, sheet: Any, dataset: Any) -> Opened:
     if isinstance(source, Counts):
         header, columns = (
             [*source.others.header, *source.categories],

@@ -1,10 +1,8 @@
 """Studies of parameter and model recovery."""
 
-import hashlib
 import inspect
-import logging
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -12,17 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import platformdirs
 
-from mptkit.api.columns import Columns, from_records, records
+from mptkit.api.columns import from_records, records
 from mptkit.api.comparison import named_models
 from mptkit.api.inputs import as_model
 from mptkit.api.reading import read_data
 from mptkit.api.result import Displayed, frame
+from mptkit.api.resuming import FORMAT_VERSION, KIND, by_task, describe_study, resume, temporary_path
 from mptkit.api.scenario import Scenario
 from mptkit.api.scripts import recorded
 from mptkit.api.settings import make_settings, whole
 from mptkit.api.sources import user_path
+from mptkit.arrays import Columns
 from mptkit.bayes.design import TRAIT, Request
 from mptkit.bayes.sampling import FEWEST_SWEEPS
 from mptkit.data.counts import Counts
@@ -31,8 +30,6 @@ from mptkit.errors import InputError, unknown
 from mptkit.formats.journal import append, read_journal
 from mptkit.likelihood.description import FIA, NML
 from mptkit.model.model import Model, Texts, as_texts
-from mptkit.model.plain import to_plain
-from mptkit.present import numbers
 from mptkit.present.document import Block
 from mptkit.present.planning import recovery_display, recovery_warnings
 from mptkit.present.progress import progress_bar
@@ -40,13 +37,9 @@ from mptkit.simulation.outcomes import Outcomes
 from mptkit.simulation.running import on_cluster, on_threads
 from mptkit.simulation.study import BAYES, METHODS, POOLED, Candidate, Outside, Record, Study
 from mptkit.simulation.world import World, shared_in
-from mptkit.version import __version__
 
 if TYPE_CHECKING:
     import pandas as pd
-
-KIND = "mptkit study"
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -180,9 +173,9 @@ def recover(
         settings.level,
         settings.options.seed,
     )
-    header = _header(study)
-    path = _temporary(header) if file is None else user_path(file)
-    done = _resume(path, header) if path else {}
+    header = describe_study(study)
+    path = temporary_path(header) if file is None else user_path(file)
+    done = resume(path, header) if path else {}
     tasks = [task for task in study.tasks() if task[:2] not in done]
     planned = study.replicates * len(given)
     with progress_bar("data sets", wanted=progress) as report:
@@ -210,7 +203,7 @@ def recover(
 
 def load_study(path: Path) -> Recovery:
     header, lines = read_journal(path, KIND, FORMAT_VERSION)
-    return _result(header, list(_by_task(lines).values()))
+    return _result(header, list(by_task(lines).values()))
 
 
 def _result(header: Mapping[str, Any], found: list[Record]) -> Recovery:
@@ -237,58 +230,6 @@ def _takes_one(function: Any) -> bool:
 
 def _call(function: Callable[[np.random.Generator], Any], model: Model, rng: np.random.Generator) -> Counts:
     return by_person(read_data(function(rng), model))
-
-
-def _header(study: Study) -> dict[str, Any]:
-    """Its fingerprint covers all that the results depend on; of a function, its first 100 data sets."""
-    scenarios = {n: Scenario._of(g).to_dict() for n, g in study.generators.items() if isinstance(g, World)}
-    models = [(to_plain(model.spec), shared) for model, shared in study.models.values()]
-    models += [(to_plain(generator.base.spec), ()) for generator in study.generators.values()]
-    sizes = {name: 1 if name in scenarios else 100 for name in study.generators}
-    first = [study.sample((name, 0, size))[0].counts.tobytes() for name, size in sizes.items()]
-    names = {"generators": list(study.generators), "models": list(study.models)}
-    fingerprint = hashlib.sha256(repr((names, scenarios, models, first, study[2:])).encode()).hexdigest()
-    settings = {key: getattr(study, key) for key in ("method", "replicates", "level", "seed")}
-    identity = {
-        "format": KIND,
-        "format_version": FORMAT_VERSION,
-        "fingerprint": fingerprint,
-        "version": __version__,
-    }
-    return {**identity, **names, **settings, "scenarios": scenarios}
-
-
-def _temporary(header: Mapping[str, Any]) -> Path | None:
-    """None where no folder can be written."""
-    folder = Path(platformdirs.user_cache_dir("mptkit", appauthor=False), "studies")
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{header['version']}-{header['fingerprint'][:32]}.jsonl"
-        path.touch()
-        return path
-    return None
-
-
-def _resume(path: Path, header: Mapping[str, Any]) -> dict[tuple[Any, ...], Record]:
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return {}
-    old, lines = read_journal(path, KIND, FORMAT_VERSION)
-    if old.get("fingerprint") != header["fingerprint"]:
-        raise InputError(f"{path} holds another study, and is left as it is; name a new file")
-    done = _by_task(lines)
-    size = numbers.count(sum(record["size"] for record in done.values()), "data set")
-    logging.getLogger("mptkit").warning("Note: going on from %s in %s.", size, path)
-    return done
-
-
-def _by_task(lines: list[Record]) -> dict[tuple[Any, ...], Record]:
-    return {
-        (line["generator"], line["first"]): line
-        for line in lines
-        if {"generator", "first", "size", "fits"} <= line.keys()
-    }
 
 
 def _table(columns: Columns, keys: list[str]) -> "pd.DataFrame":

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from mptkit.api.columns import Columns, records
+from mptkit.api.columns import records
 from mptkit.api.result import Displayed
+from mptkit.arrays import Columns
 from mptkit.errors import InputError, unknown
 from mptkit.present.columns import grid
 from mptkit.present.document import Block, Heading, Lines

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mptkit.api.columns import Columns, plain, records, verdict_columns
+from mptkit.api.columns import plain, records, verdict_columns
 from mptkit.api.result import Displayed, frame, named_index
+from mptkit.arrays import Columns
 from mptkit.likelihood import homogeneity
 from mptkit.likelihood.analysis import Analysis, Test
 from mptkit.present.document import Block

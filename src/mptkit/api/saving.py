@@ -10,7 +10,7 @@ import numpy as np
 from mptkit.bayes.building import build
 from mptkit.bayes.design import Design, Draws, Request
 from mptkit.bayes.inference import Inference
-from mptkit.bayes.sampling import Effort
+from mptkit.bayes.sampling import Budget
 from mptkit.data.counts import Counts, Origin
 from mptkit.data.table import Table
 from mptkit.engine.threads import cores
@@ -57,7 +57,7 @@ def load_inference(path: Path) -> tuple[Model, Inference, str]:
         draws = Draws(arrays["population"], arrays["effects"], header["chains"])
         shapes = [(len(draws), design.n_population), (len(draws), design.n_effects)]
         if header["layout"] == _layout(design) and [draws.population.shape, draws.effects.shape] == shapes:
-            effort = Effort(jobs=cores(), **header["effort"])
+            effort = Budget(jobs=cores(), **header["effort"])
             return model, Inference(design, draws, effort, **header["run"]), header["version"]
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({error!r})") from None

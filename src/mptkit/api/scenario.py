@@ -12,7 +12,7 @@ from mptkit.api.inputs import ModelLike, as_model
 from mptkit.api.result import Displayed, frame
 from mptkit.api.scripts import recorded
 from mptkit.api.settings import make_settings, whole
-from mptkit.data.groups import numbered
+from mptkit.data.table import numbered
 from mptkit.errors import InputError, listing
 from mptkit.model.model import Model, Texts, as_texts
 from mptkit.model.references import References

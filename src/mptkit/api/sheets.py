@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mptkit.api.columns import Columns
+from mptkit.arrays import Columns
 
 _KEYS = ("id", "heading")  # which name a record, and go with the tables inside it
 

@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from mptkit.api.columns import Columns
 from mptkit.api.report import Report, is_table, table_columns
 from mptkit.api.result import Displayed
 from mptkit.api.scripts import script
 from mptkit.api.sheets import tables_of
 from mptkit.api.showing import Showing
 from mptkit.api.sources import user_path
+from mptkit.arrays import Columns
 from mptkit.data import layouts
 from mptkit.data.counts import Counts
 from mptkit.data.people import restarting_column, restarting_ids
@@ -101,12 +101,12 @@ def _is_report(path: Path) -> bool:
 def write_result(target: Path, shown: Showing) -> None:
     result, suffix = shown.result, target.suffix.lower()
     if suffix in REPORTS:
-        from mptkit.api.pages import Entry, report_page
+        from mptkit.api.pages import Reported, report_page
 
         drawn = result._requested(shown.requests)[:1] if shown.requests.get("bootstrap") else ()
         repeat = shown.command or script(result, shown.requests)
         more = [*drawn, *shown.more.values()]
-        write_text(target, report_page(Entry(result, shown.record), more, shown.blocks, repeat))
+        write_text(target, report_page(Reported(result, shown.record), more, shown.blocks, repeat))
     elif suffix in FIGURES:
         _write_figure(target, result.plot())
     elif suffix == ".tex":

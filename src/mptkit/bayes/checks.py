@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats, Ints
+from mptkit.arrays import Bools, Floats, Ints, batches
 from mptkit.bayes.design import Design, Draws
-from mptkit.bayes.forward import Forward, batches
+from mptkit.bayes.forward import Forward
 
 _DRAWS = 1000
 

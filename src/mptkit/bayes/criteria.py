@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Floats, Ints, batches
 from mptkit.bayes.design import Draws, Frame
-from mptkit.bayes.forward import Forward, batches
+from mptkit.bayes.forward import Forward
 from mptkit.bayes.psis import leave_out
 from mptkit.engine.pareto import RELIABLE
 from mptkit.errors import InputError, unknown

@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from mptkit.arrays import Floats
+from mptkit.arrays import Floats, batches
 from mptkit.bayes.design import APART, BETA, Design, Draws
-from mptkit.bayes.forward import batches
 from mptkit.bayes.levels import derived_parameters, member_values, members_of, with_derived
 from mptkit.bayes.quantities import (
     Quantity,

@@ -53,10 +53,6 @@ class Term(NamedTuple):
     priors: tuple[Prior, ...]
 
     @property
-    def is_intercept(self) -> bool:
-        return not self.interaction.predictors
-
-    @property
     def learnt(self) -> bool:
         return self.priors[0].kind in ("xi", "alpha")
 

@@ -6,12 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from mptkit.arrays import Bools, Floats
+from mptkit.arrays import Bools, Floats, batches
 
 RHAT = 1.01
 ESS = 400
-
-_BATCH = 2**20  # values at a time
 
 
 class Diagnostics(NamedTuple):
@@ -34,8 +32,7 @@ class Diagnostics(NamedTuple):
 
 def diagnose(draws: Floats, chains: int) -> Diagnostics:
     """For draws of shape (draws, quantities), one chain after another."""
-    step = max(1, _BATCH // len(draws))
-    parts = [_diagnose(draws[:, first : first + step], chains) for first in range(0, draws.shape[1], step)]
+    parts = [_diagnose(draws[:, own], chains) for own in batches(draws.shape[1], 2 * len(draws))]
     return Diagnostics(*np.hstack([np.empty((3, 0)), *parts]))
 
 

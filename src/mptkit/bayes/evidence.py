@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Floats, Ints, batches
 from mptkit.bayes.design import APART, Design, Draws
 from mptkit.bayes.diagnostics import effective_size, split
-from mptkit.bayes.forward import Forward, batches
+from mptkit.bayes.forward import Forward
 from mptkit.bayes.prior_model import (
     draw_region,
     holds,
@@ -22,7 +22,7 @@ from mptkit.bayes.prior_model import (
     standard_squares,
 )
 from mptkit.bayes.priors import Prior
-from mptkit.bayes.sampling import Effort, sample
+from mptkit.bayes.sampling import Budget, sample
 from mptkit.engine.threads import Progress
 from mptkit.errors import InputError
 
@@ -70,7 +70,7 @@ def marginal_likelihood(forward: Forward, draws: Draws, rng: np.random.Generator
 
 
 def slope_evidence(
-    design: Design, draws: Draws, tested: Sequence[int], effort: Effort, progress: Progress
+    design: Design, draws: Draws, tested: Sequence[int], effort: Budget, progress: Progress
 ) -> Evidence:
     """For some fixed terms, against their being 0, with the other slopes' prior as it would be without them.
 

@@ -1,34 +1,25 @@
 """From draws to the probabilities of the cells' categories, and to simulated counts."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Floats, Ints, batches
 from mptkit.bayes.design import Design, Draws
 from mptkit.engine.draws import draw_counts
 from mptkit.engine.lowering import Lowering
 from mptkit.engine.outputs import Outputs
 
-BATCH = 2**20  # values in an array, for work on some of the draws or cells at a time
 
-
-def batches(size: int, each: int) -> Iterator[slice]:
-    """Slices that cover `size` items with `each` values apiece."""
-    step = max(1, BATCH // max(each, 1))
-    return (slice(first, min(first + step, size)) for first in range(0, size, step))
-
-
-class Columns(NamedTuple):
-    """Of one axis, with a row for each cell."""
+class Linear(NamedTuple):
+    """The linear predictor of one axis, with a row for each cell."""
 
     fixed: list[tuple[slice, Floats]]  # the place of some coefficients, and their columns
     random: list[tuple[Ints, Floats]]  # for a term, the place of each cell's effect, and its column
 
 
-def linear_predictor(draws: Draws, own: Columns, cells: Ints) -> Floats:
+def linear_predictor(draws: Draws, own: Linear, cells: Ints) -> Floats:
     eta = np.zeros((len(draws), len(cells)))
     for span, columns in own.fixed:
         eta += draws.population[:, span] @ columns[cells].T
@@ -75,8 +66,8 @@ class Forward:
         return draw_counts(flat, totals, frame.trees, rng).reshape(probabilities.shape)
 
     @cached_property
-    def _columns(self) -> list[Columns]:
-        size, result = len(self._units.row), [Columns([], []) for _ in self.design.axes]
+    def _columns(self) -> list[Linear]:
+        size, result = len(self._units.row), [Linear([], []) for _ in self.design.axes]
         for fixed in self.design.fixed:
             result[fixed.axis].fixed.append((fixed.span, fixed.interaction.columns(size)))
         for factor, term, span in self.design.placed:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats
+from mptkit.arrays import Floats, batches
 from mptkit.bayes.design import APART, Design, Draws
-from mptkit.bayes.forward import Forward, batches
+from mptkit.bayes.forward import Forward
 
 _STEP = 1e-5
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats
+from mptkit.arrays import BATCH, Floats, batches
 from mptkit.bayes.checks import Checks, check
 from mptkit.bayes.contrasts import contrast
 from mptkit.bayes.criteria import Pointwise, pointwise
@@ -15,7 +15,7 @@ from mptkit.bayes.derived import derived_quantities
 from mptkit.bayes.design import Design, Draws
 from mptkit.bayes.diagnostics import Diagnostics, diagnose
 from mptkit.bayes.evidence import Evidence, marginal_likelihood
-from mptkit.bayes.forward import BATCH, Forward, batches
+from mptkit.bayes.forward import Forward
 from mptkit.bayes.prior_model import draw_prior
 from mptkit.bayes.quantities import (
     Quantity,
@@ -24,7 +24,7 @@ from mptkit.bayes.quantities import (
     watched,
     watched_names,
 )
-from mptkit.bayes.sampling import Effort, draws_to_keep, sample
+from mptkit.bayes.sampling import Budget, draws_to_keep, sample
 from mptkit.bayes.team import CHAINS
 from mptkit.engine.threads import Progress
 from mptkit.errors import InputError, excerpt
@@ -71,7 +71,7 @@ class Contrast(NamedTuple):
 class Inference:
     design: Design
     draws: Draws
-    effort: Effort
+    effort: Budget
     level: float
     warm_up: int  # sweeps of each chain
     sweeps: int  # 0 for independent draws from the prior
@@ -165,12 +165,12 @@ class Inference:
         return self._known or diagnose(watched(self.design, self.draws), self.draws.chains)
 
 
-def infer(design: Design, effort: Effort, level: float, progress: Progress) -> Inference:
+def infer(design: Design, effort: Budget, level: float, progress: Progress) -> Inference:
     run = sample(design, effort, partial(watched, design), progress)
     return Inference(design, run.draws, effort, level, run.warm_up, run.sweeps, run.diagnostics)
 
 
-def from_prior(design: Design, effort: Effort, level: float) -> Inference:
+def from_prior(design: Design, effort: Budget, level: float) -> Inference:
     draws = draw_prior(design, CHAINS * draws_to_keep(design, effort), CHAINS, _rng(effort.seed, "prior"))
     return Inference(design, draws, effort, level, 0, 0)
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Floats, Ints, batches
 from mptkit.bayes.design import Design, Draws
-from mptkit.bayes.forward import Columns, batches, linear_predictor
+from mptkit.bayes.forward import Linear, linear_predictor
 from mptkit.bayes.predictors import Predictor, by_level
 from mptkit.bayes.quantities import Setting, settings
 from mptkit.errors import InputError, unknown
@@ -127,7 +127,7 @@ class _Reader:
                     random.append((span.start + np.maximum(level[:, 0].astype(int) - 1, 0), column))
         result, link = np.empty((len(draws), size)), self._design.axes[self._axis].link
         for rows in batches(len(draws), size):
-            result[rows] = link.value(linear_predictor(draws[rows], Columns(fixed, random), np.arange(size)))
+            result[rows] = link.value(linear_predictor(draws[rows], Linear(fixed, random), np.arange(size)))
         return result
 
     def _each(self, values: Floats) -> Floats | None:

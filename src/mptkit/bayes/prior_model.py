@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln, log_expit, log_ndtr, ndtri_exp
 
-from mptkit.arrays import Bools, Floats
+from mptkit.arrays import Bools, Floats, batches
 from mptkit.bayes.design import Block, Design, Draws, Fixed
-from mptkit.bayes.forward import batches
 from mptkit.bayes.kernels.tables import LOGIT
 from mptkit.bayes.levels import with_derived
 from mptkit.bayes.priors import Prior, slope_mixture

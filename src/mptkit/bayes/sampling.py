@@ -27,7 +27,7 @@ _LEAST_WORK = 2.5e5  # of a chain: a small model is thinned, for precision that 
 _MOST_WORK = 4e8  # some ten minutes on two cores
 
 
-class Effort(NamedTuple):
+class Budget(NamedTuple):
     seed: int
     jobs: int
     draws: int | None = None  # to keep in each chain, at least; up to twice as many are kept
@@ -43,7 +43,7 @@ class Run(NamedTuple):
 
 def sample(
     design: Design,
-    effort: Effort,
+    effort: Budget,
     watch: Callable[[Draws], Floats],
     progress: Progress,
     stream: int = 0,
@@ -84,7 +84,7 @@ def sample(
                 warm_up, done, retuned = warm_up + done + 4 * _WARM_UP, 0, True
 
 
-def draws_to_keep(design: Design, effort: Effort) -> int:
+def draws_to_keep(design: Design, effort: Budget) -> int:
     """In each chain."""
     return effort.draws or int(np.clip(_STORED // (2 * CHAINS * max(design.n_effects, 1)), 250, DRAWS))
 

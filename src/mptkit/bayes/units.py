@@ -9,8 +9,9 @@ import numpy as np
 from mptkit.arrays import Floats, Ints
 from mptkit.bayes.formulas import Formula, Source
 from mptkit.data.counts import Counts
-from mptkit.data.groups import Pooled, numbered
+from mptkit.data.groups import Pooled
 from mptkit.data.people import persons, refuse_row_counter
+from mptkit.data.table import numbered
 from mptkit.data.variables import Variable, read_variable
 from mptkit.errors import InputError
 

@@ -1,6 +1,5 @@
 """The commands that simulate and plan experiments. The docstrings are the help."""
 
-import csv
 import logging
 import sys
 from collections.abc import Sequence
@@ -171,10 +170,12 @@ def simulate(
         parameters: Add each person's true values.
         seed: Without one, a fixed default applies.
     """
+    from mptkit.formats.sheets import write_csv
+
     columns = truth.scenario(Reading(where).model(model))._columns(datasets, as_trials, parameters, seed)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(zip(*(own.tolist() for own in columns.values()), strict=True))
+    write_csv(
+        sys.stdout.buffer, {name: own.tolist() for name, own in columns.items()}
+    )  # whatever the console
     logging.getLogger("mptkit").warning("Note: these data are simulated.")
 
 

@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import shlex
+import subprocess
 import sys
 from collections.abc import Sequence
 
@@ -46,7 +47,7 @@ def run(arguments: Sequence[str]) -> int:
     """Results go to standard output, and progress and notes to standard error. Returns the exit status."""
     log, handler = logging.getLogger("mptkit"), logging.StreamHandler()
     log.addHandler(handler)
-    COMMAND.set(shlex.join(["mptkit", *arguments]))
+    COMMAND.set((subprocess.list2cmdline if os.name == "nt" else shlex.join)(["mptkit", *arguments]))
     try:
         app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

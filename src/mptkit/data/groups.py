@@ -10,7 +10,7 @@ import numpy as np
 from mptkit.arrays import Floats, Ints
 from mptkit.data.counts import Counts
 from mptkit.data.people import coded_persons, refuse_row_counter, restarting_column
-from mptkit.data.table import combined, renumbered
+from mptkit.data.table import combined, numbered, renumbered
 from mptkit.errors import InputError
 from mptkit.model.copies import make_copies
 from mptkit.model.model import Model
@@ -79,12 +79,6 @@ def by_person(data: Counts) -> Counts:
     refuse_row_counter(data, len(first))
     restart = restarting_column(data, person)
     return replace(data, cells=data.sums(person), others=others.take(first), joined_across=restart)
-
-
-def numbered(keys: Sequence[Hashable]) -> Ints:
-    """In order of appearance."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
 def joint_sums(data: Counts, pooled: Pooled, owner: Ints) -> Floats:

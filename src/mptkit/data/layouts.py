@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Columns, Floats, Ints
 from mptkit.data.counts import Counts, Tally, label_column
 from mptkit.data.table import Coded, combined
 from mptkit.errors import InputError
 
 LAYOUTS = ("wide", "long", "trials")
 MAX_TRIALS = 10_000_000
-
-Columns = dict[str, list[Any]]
 
 
 def by_row(data: Counts, by: Sequence[str]) -> tuple[Columns, Floats]:

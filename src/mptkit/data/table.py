@@ -193,6 +193,11 @@ def combined(codes: Sequence[Ints]) -> tuple[Ints, Ints]:
     return renumbered(key)
 
 
+def numbered(keys: Sequence[Any]) -> Ints:
+    """The same for any keys."""
+    return _distinct(keys)[0]
+
+
 def as_typed(text: str) -> str:
     """Without spaces around it, nor the apostrophe that keeps a spreadsheet from computing it."""
     text = text.strip()

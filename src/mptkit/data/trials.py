@@ -21,7 +21,7 @@ _FOLDS: tuple[Callable[[str], str], ...] = (str, str.casefold)
 _MOST_KINDS = 100_000  # of rows, by their tree, response and conditions
 
 
-class Layout(NamedTuple):
+class TrialLayout(NamedTuple):
     """The names of the columns."""
 
     response: Sequence[str]
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
         return [*self.response, *self.tree, *filter(None, [self.weight])]
 
 
-def tally(table: Table, spec: Specification, id_column: str | None, layout: Layout) -> Counts:
+def tally(table: Table, spec: Specification, id_column: str | None, layout: TrialLayout) -> Counts:
     """Counts with a row for each row of the table, so that its other columns can serve as predictors."""
     if not len(table):
         raise InputError(f"{table.name} has no rows")
@@ -95,7 +95,7 @@ class _Kinds:
         # Experiment programs write such rows for instructions and pauses.
         self.idle = np.array([trees > 0 and not any(key[: self._end]) for key in self._keys])
 
-    def categories(self, spec: Specification, conditions: Sequence[str], layout: Layout) -> Ints:
+    def categories(self, spec: Specification, conditions: Sequence[str], layout: TrialLayout) -> Ints:
         """Of each kind, or −1."""
         table, end, finder = self._table, self._end, _Finder(spec)
         renamed, result = _renamings(table, self._naming[:end], layout.labels), np.full(len(self._keys), -1)

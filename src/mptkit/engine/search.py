@@ -1,11 +1,10 @@
 """The search for the best of several optima, with as many starts as each row turns out to need."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats, Ints
+from mptkit.arrays import Bools, Floats, Ints, batches
 from mptkit.engine.blocks import BlockSearch
 from mptkit.engine.newton import ROUNDING
 from mptkit.engine.problem import FINE, ROUGH, SAME, Found, Problem
@@ -14,8 +13,6 @@ FEWEST_STARTS = 16  # for a row on which all starts agree
 SEVERAL_OPTIMA = 64  # for a row on which they do not
 MOST_STARTS = 2048
 ENOUGH_HITS = 5  # how often the best value must be met
-
-_NUMBERS_AT_ONCE = 2**21
 
 
 class Options(NamedTuple):
@@ -27,12 +24,6 @@ class Outcome(NamedTuple):
     best: Found
     starts: Ints
     confirmed: Bools  # whether the best value was met often enough
-
-
-def chunks(rows: int, numbers_per_row: int) -> Iterator[slice]:
-    """Slices of rows that are small enough to work on at once, so that memory stays bounded."""
-    step = max(1, _NUMBERS_AT_ONCE // max(1, numbers_per_row))
-    return (slice(first, first + step) for first in range(0, rows, step))
 
 
 def first_starts(rows: int) -> int:
@@ -62,9 +53,9 @@ def search(
         if not len(rows):
             break
         count = max(SEVERAL_OPTIMA - used, 2 * FEWEST_STARTS) if used < SEVERAL_OPTIMA else used
-        for chunk in chunks(len(rows), count * best.x.shape[1]):
-            more = _round(problem, data[rows[chunk]], problem.starts(count, options.seed, used), options)
-            _merge(best, hits, rows[chunk], *more)
+        for batch in batches(len(rows), count * best.x.shape[1]):
+            more = _round(problem, data[rows[batch]], problem.starts(count, options.seed, used), options)
+            _merge(best, hits, rows[batch], *more)
         used += count
         starts[rows] = used
     return Outcome(best, starts, hits >= ENOUGH_HITS)

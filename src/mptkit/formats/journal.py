@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mptkit.errors import InputError
+from mptkit.formats.files import reason
 
 Line = dict[str, Any]
 
@@ -24,7 +25,7 @@ def read_journal(path: Path, kind: str, newest: int) -> tuple[Line, list[Line]]:
     try:
         lines = path.read_bytes().split(b"\n") if is_journal(path) else [b""]
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(f"cannot read {path}: {reason(error)}") from None
     header = _parse(lines[0])
     if header.get("format") != kind:
         raise InputError(f"{path} is not a saved {kind}, and is left as it is")
@@ -43,7 +44,7 @@ def append(path: Path, line: Mapping[str, Any], *, first: bool = False) -> None:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        raise InputError(f"cannot write {path}: {(error.strerror or str(error)).lower()}") from None
+        raise InputError(f"cannot write {path}: {reason(error)}") from None
 
 
 def _parse(line: bytes) -> Line:

@@ -4,14 +4,13 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
+from mptkit.arrays import Columns
 from mptkit.data.table import FORMULA_SIGNS
 from mptkit.data.variables import is_number
 from mptkit.errors import InputError
-
-Columns = Mapping[str, Sequence[Any]]
 
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_LETTERS = 2**20, 2**14, 2**15 - 1
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats
-from mptkit.engine.search import FEWEST_STARTS, chunks, search
+from mptkit.arrays import Bools, Floats, batches
+from mptkit.engine.search import FEWEST_STARTS, search
 from mptkit.likelihood import profile
 from mptkit.likelihood.boundaries import TOUCHING
 from mptkit.likelihood.estimates import estimate
@@ -28,8 +28,8 @@ def least_favourable(null: Solution) -> tuple[Floats, Bools]:
     point = null.x.copy()
     for part in slack.parts:
         pending = np.flatnonzero(near[:, part.quantities].any(axis=1))
-        for chunk in chunks(len(pending), FEWEST_STARTS * len(part.coordinates)):
-            rows = pending[chunk]
+        for batch in batches(len(pending), FEWEST_STARTS * len(part.coordinates)):
+            rows = pending[batch]
             data, x = null.of_part(part, rows)
             springs = stiffness[np.ix_(rows, part.quantities)]
             bound = search(

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats, Ints
+from mptkit.arrays import Bools, Floats, Ints, batches
 from mptkit.engine.draws import draw_counts
-from mptkit.engine.search import chunks
 from mptkit.engine.threads import WATCHER
 from mptkit.likelihood.objectives import LIKELIHOOD
 from mptkit.likelihood.plan import Plan
@@ -63,33 +62,33 @@ def simulated_p(
     while len(live) and done < most:
         nearest = int(exceedances[live].max())
         surely_needed = int((enough - nearest) * done / (nearest + 2 * np.sqrt(nearest) + 3))
-        batch = min(
+        size = min(
             max(min(max(enough, _TELLING * (groups.shape[1] > 1)), 1000), done // 2, surely_needed),
             most - done,
         )
-        jobs = np.repeat(live, batch)
-        drawn = np.empty((len(live), batch))
-        for chunk in chunks(len(jobs), groups.shape[1] * 4 * probabilities.shape[1]):
-            drawn.flat[chunk] = _drawn(
-                experiment, probabilities, groups[jobs[chunk]], threshold[jobs[chunk]], rng
+        jobs = np.repeat(live, size)
+        drawn = np.empty((len(live), size))
+        for batch in batches(len(jobs), groups.shape[1] * 4 * probabilities.shape[1]):
+            drawn.flat[batch] = _drawn(
+                experiment, probabilities, groups[jobs[batch]], threshold[jobs[batch]], rng
             )
-            WATCHER.get()("Simulating p-values", done + batch * chunk.start // len(jobs), most)
+            WATCHER.get()("Simulating p-values", done + size * batch.start // len(jobs), most)
             if time.monotonic() - said > 5:
                 said = time.monotonic()
                 _log.warning(
                     "Simulating p-values: %d of at most %d draws.",
-                    done + batch * chunk.start // len(jobs),
+                    done + size * batch.start // len(jobs),
                     most,
                 )
         running = exceedances[live, None] + (~(drawn < threshold[live, None])).cumsum(axis=1)
         ended = running[:, -1] >= enough
         exceedances[live] = running[:, -1]
-        taken[live] = done + np.where(ended, (running >= enough).argmax(axis=1) + 1, batch)
+        taken[live] = done + np.where(ended, (running >= enough).argmax(axis=1) + 1, size)
         p[live] = np.where(ended, enough / taken[live], (exceedances[live] + 1) / (taken[live] + 1))
         if enough <= most and null.plan.objective == LIKELIHOOD and experiment.people is None:
             settled = (exceedances[live] == 0) & _out_of_reach(drawn, threshold[live])
             p[live[settled]], ended = 1 / (most + 1), ended | settled
-        live, done = live[~ended], done + batch
+        live, done = live[~ended], done + size
     return p, taken
 
 

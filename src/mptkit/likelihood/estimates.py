@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mptkit.arrays import Bools, Floats
-from mptkit.engine.search import SEVERAL_OPTIMA, chunks, noise, rivals
+from mptkit.arrays import Bools, Floats, batches
+from mptkit.engine.search import SEVERAL_OPTIMA, noise, rivals
 from mptkit.likelihood.boundaries import TOUCHING, touching
 from mptkit.likelihood.curvature import shape
 from mptkit.likelihood.identification import generic_points, unidentified
@@ -74,13 +74,13 @@ def estimate(solution: Solution, quantities: Sequence[Expression]) -> Estimates:
         fixed[own] = False
         usual = 1 + np.abs(np.nan_to_num(part.values(generic_points(part)))).max(axis=0)
         width = len(part.coordinates)
-        for chunk in chunks(rows, (SEVERAL_OPTIMA + width) * (width + len(own))):
-            local = shape(solution, part, chunk)
-            other, many = _ties(solution, part, chunk, value[chunk, own])
-            strayed = np.isfinite(other) | (np.abs(value[chunk, own]) > _RUNAWAY * usual)
-            adrift[chunk, own] |= local.adrift | many | (strayed & local.ridge[:, None])
-            se[chunk, own], inflation[chunk, own] = np.linalg.norm(local.root, axis=2), local.inflation
-            alternative[chunk, own] = other
+        for batch in batches(rows, (SEVERAL_OPTIMA + width) * (width + len(own))):
+            local = shape(solution, part, batch)
+            other, many = _ties(solution, part, batch, value[batch, own])
+            strayed = np.isfinite(other) | (np.abs(value[batch, own]) > _RUNAWAY * usual)
+            adrift[batch, own] |= local.adrift | many | (strayed & local.ridge[:, None])
+            se[batch, own], inflation[batch, own] = np.linalg.norm(local.root, axis=2), local.inflation
+            alternative[batch, own] = other
 
     structural = unidentified(parts, solution.totals > 0, len(quantities))
     unknown = structural | adrift

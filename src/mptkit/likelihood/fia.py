@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats, Ints
-from mptkit.engine.search import Options, chunks
+from mptkit.arrays import Bools, Floats, Ints, batches
+from mptkit.engine.search import Options
 from mptkit.engine.threads import run_slices
 from mptkit.likelihood.complexity import Estimate
 from mptkit.likelihood.part import Part
@@ -47,8 +47,8 @@ class Integrator:
         sums = np.full(len(shifts), -np.inf)
 
         def work(first: int, stop: int) -> None:
-            for copy, chunk in product(range(first, stop), chunks(len(points), 16 * points.shape[1])):
-                logs = self._volume.weigh((points[chunk] ^ shifts[copy]) * 2.0**-_BITS, totals, 0.0).logs
+            for copy, batch in product(range(first, stop), batches(len(points), 16 * points.shape[1])):
+                logs = self._volume.weigh((points[batch] ^ shifts[copy]) * 2.0**-_BITS, totals, 0.0).logs
                 if np.isfinite(top := logs.max()):
                     sums[copy] = np.logaddexp(sums[copy], top + np.log(np.exp(logs - top).sum()))
 

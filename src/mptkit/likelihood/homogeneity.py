@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
-from mptkit.engine.search import chunks
+from mptkit.arrays import Floats, Ints, batches
 from mptkit.engine.threads import WATCHER
 from mptkit.likelihood.bootstrap import Effort
 
@@ -40,9 +39,7 @@ def homogeneity(
     size = max(table.expected.size + sum(own.size for _, own in table.strata) for table in tables)
     while len(exceeded) < effort.most and exceeded.sum() < effort.enough:
         WATCHER.get()("Permuting", len(exceeded), effort.most)
-        wanted = min(
-            max(effort.enough, len(exceeded)), effort.most - len(exceeded), next(chunks(1, size)).stop
-        )
+        wanted = next(batches(min(max(effort.enough, len(exceeded)), effort.most - len(exceeded)), size)).stop
         drawn = sum(
             _pearson(table, [_permuted(own, wanted, rng) for _, own in table.strata]) for table in tables
         )

@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from mptkit.arrays import Floats
+from mptkit.arrays import Floats, batches
 from mptkit.engine import graph as op
 from mptkit.engine.averaging import sum_of_exp
 from mptkit.engine.draws import draw_counts
@@ -22,7 +22,7 @@ from mptkit.engine.interpreter import evaluate
 from mptkit.engine.lanes import WIDTH
 from mptkit.engine.pareto import RELIABLE, fit_pareto, tail_length
 from mptkit.engine.problem import ROUGH, Found
-from mptkit.engine.search import FEWEST_STARTS, Options, chunks, search
+from mptkit.engine.search import FEWEST_STARTS, Options, search
 from mptkit.engine.tape import Tape, record
 from mptkit.errors import InputError
 from mptkit.likelihood.complexity import Estimate
@@ -60,16 +60,16 @@ class Normaliser:
 
     def estimate(self, trials: Floats, precision: float, rng: np.random.Generator) -> Estimate:
         self._volume.adapt(trials, _RIDGE, rng)
-        batches, most = (
+        rounds, most = (
             list[tuple[Floats, float]](),
             _MOST * float(np.clip((PRECISION / precision) ** 2, 1, 100)) / self._volume.size,
         )
         while True:
             # Looking at the error only when the draws have grown by half keeps a lucky lull from ending them.
-            batches += [self._log_weights(trials, rng) for _ in range(1 + len(batches) // 2)]
-            logs, shared = np.concatenate([own for own, _ in batches]), np.mean([own for _, own in batches])
+            rounds += [self._log_weights(trials, rng) for _ in range(1 + len(rounds) // 2)]
+            logs, shared = np.concatenate([own for own, _ in rounds]), np.mean([own for _, own in rounds])
             weights = np.sort(np.exp(logs - logs.max()))
-            se = math.sqrt(weights.var() / weights.mean() ** 2 / len(weights) + shared / len(batches))
+            se = math.sqrt(weights.var() / weights.mean() ** 2 / len(weights) + shared / len(rounds))
             tail = weights[-tail_length(len(weights)) - 1 :]
             with np.errstate(all="ignore"):
                 reliable = se <= precision and not fit_pareto(tail[None, 1:] - tail[0])[0][0] > RELIABLE
@@ -84,10 +84,10 @@ class Normaliser:
             for n, t in zip(trials, self._trees, strict=True)
         ]
         logs = []
-        for chunk in chunks(
+        for batch in batches(
             math.prod(sizes), FEWEST_STARTS * len(self._part.coordinates) + len(self._tree_of)
         ):
-            numbers, columns = np.arange(chunk.start, min(chunk.stop, math.prod(sizes))), []
+            numbers, columns = np.arange(batch.start, batch.stop), []
             for table in tables:
                 numbers, own = np.divmod(numbers, len(table))
                 columns.append(table[own])

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats, Ints
+from mptkit.arrays import Bools, Floats, Ints, batches
 from mptkit.engine.problem import Found
-from mptkit.engine.search import FEWEST_STARTS, SEVERAL_OPTIMA, Options, challenge, chunks, rivals
+from mptkit.engine.search import FEWEST_STARTS, SEVERAL_OPTIMA, Options, challenge, rivals
 from mptkit.likelihood.estimates import Estimates
 from mptkit.likelihood.part import Part
 from mptkit.likelihood.solution import Solution
@@ -68,7 +68,7 @@ def limits(solution: Solution, estimates: Estimates, critical: Floats | float, s
     for part in estimates.parts:
         own = part.quantities
         size, ranges = len(part.coordinates) + len(own), estimates.range[own]
-        for rows in chunks(len(result), SEVERAL_OPTIMA * size):
+        for rows in batches(len(result), SEVERAL_OPTIMA * size):
             data, x = solution.of_part(part, rows)
             value, rise, floor = estimates.value[rows, own], rises[rows, own], part.problem.values(data, x)
             room = side * (ranges[:, int(side > 0)] - value)
@@ -78,7 +78,7 @@ def limits(solution: Solution, estimates: Estimates, critical: Floats | float, s
             outermost = np.where(near, np.nan_to_num(side * part.values(points)), -np.inf).argmax(axis=1)
             distance = np.full(value.shape, np.nan)
             wanted = np.argwhere(np.isfinite(value) & (rise > 0))
-            for batch in chunks(len(wanted), FEWEST_STARTS * (size + data.shape[1])):
+            for batch in batches(len(wanted), FEWEST_STARTS * (size + data.shape[1])):
                 row, k = at = tuple(wanted[batch].T)
                 ends = _Ends(
                     part, solution.options, side, data[row], k, value[at], room[at], floor[row], rise[at]

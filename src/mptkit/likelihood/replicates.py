@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats
+from mptkit.arrays import Floats, batches
 from mptkit.engine.draws import draw_counts
-from mptkit.engine.search import chunks
 from mptkit.engine.threads import Progress
 from mptkit.likelihood.analysis import Analysis, Quantities
 from mptkit.likelihood.boundaries import any_on_edge
@@ -45,15 +44,15 @@ def replicate(
     shares = solution.probabilities if kind == PARAMETRIC else solution.counts
     totals, rng = plan.totals(solution.counts), np.random.default_rng([solution.options.seed, 2**32 - 3])
     values, statistic = np.empty((len(free), total)), np.empty(total)
-    for chunk in chunks(total, 16 * plan.size + 4 * len(plan.tree_of)):
-        progress("Bootstrap", chunk.start, total)
-        rows = np.arange(chunk.start, min(chunk.stop, total)) // size
+    for batch in batches(total, 16 * plan.size + 4 * len(plan.tree_of)):
+        progress("Bootstrap", batch.start, total)
+        rows = np.arange(batch.start, batch.stop) // size
         if people is None:
             counts = draw_counts(shares[rows], totals[rows], plan.trees, rng)
         else:
             counts = people.resample(len(rows), rng)
         refit = solve(plan, counts, solution.options, solution.x[rows])
-        values[:, chunk], statistic[chunk] = _determined(analysis, refit), refit.statistic
+        values[:, batch], statistic[batch] = _determined(analysis, refit), refit.statistic
     return Replicates(
         dict(zip(free, values.reshape(len(free), len(solution.x), size), strict=True)),
         statistic.reshape(-1, size),
@@ -69,10 +68,10 @@ def _determined(analysis: Analysis, refit: Solution) -> Floats:
         arrays = {name: getattr(refit, name)[rows] for name in ("counts", "totals", "x", "multipliers")}
         edgy, adrift = replace(refit, **arrays), np.zeros((len(rows), len(model.parameters)), bool)
         for part in analysis.parameters.estimates.parts:
-            for chunk in chunks(
+            for batch in batches(
                 len(rows), 8 * len(part.coordinates) * (len(part.coordinates) + len(part.quantities))
             ):
-                if len(flat := chunk.start + np.flatnonzero(~is_sharp(edgy, part, chunk))):
+                if len(flat := batch.start + np.flatnonzero(~is_sharp(edgy, part, batch))):
                     adrift[np.ix_(flat, part.quantities)] = shape(edgy, part, flat).adrift
         own = adrift[:, [model.parameters.index(name) for name in model.free_parameters]]
         values[:, rows] = np.where(own.T, np.nan, values[:, rows])

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
-from mptkit.engine.search import chunks
+from mptkit.arrays import Floats, Ints, batches
 from mptkit.likelihood.plan import Plan
 
 
@@ -42,10 +41,10 @@ class People(NamedTuple):
 def _resample(counts: Floats, size: int, rng: np.random.Generator) -> Floats:
     """Drawing one person fewer and scaling up makes the variance unbiased."""
     n, result = len(counts), np.empty((size, counts.shape[1]))
-    for chunk in chunks(size, n):
-        rows = len(result[chunk])
+    for batch in batches(size, n):
+        rows = len(result[batch])
         drawn = rng.integers(n, size=(rows, n - 1)) + n * np.arange(rows)[:, None]
-        result[chunk] = (
+        result[batch] = (
             np.bincount(drawn.ravel(), minlength=rows * n).reshape(rows, n) @ counts * (n / (n - 1))
         )
     return result

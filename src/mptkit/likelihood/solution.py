@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats, Ints
+from mptkit.arrays import Bools, Floats, Ints, batches
 from mptkit.engine.problem import ROUGH, SAME
-from mptkit.engine.search import FEWEST_STARTS, Options, chunks, first_starts, noise, polish, search
+from mptkit.engine.search import FEWEST_STARTS, Options, first_starts, noise, polish, search
 from mptkit.likelihood.objectives import Objective
 from mptkit.likelihood.part import Part
 from mptkit.likelihood.plan import Plan
@@ -58,20 +58,20 @@ def solve(plan: Plan, counts: Floats, options: Options, near: Floats | None = No
     value, starts, confirmed = np.zeros(rows), np.zeros(rows, np.int64), np.ones(rows, bool)
     first = first_starts(rows)
     for part in plan.parts:
-        for chunk in chunks(rows, first * len(part.coordinates) + len(part.categories)):
-            data = part.data(counts[chunk], totals[chunk])
+        for batch in batches(rows, first * len(part.coordinates) + len(part.categories)):
+            data = part.data(counts[batch], totals[batch])
             outcome = search(part.problem, data, first, options)
             if near is not None:
                 found = part.problem.descend(
-                    data, near[chunk][:, None, part.coordinates], ROUGH, options.threads
+                    data, near[batch][:, None, part.coordinates], ROUGH, options.threads
                 )
                 outcome.best.value[:] += SAME
                 outcome.best.improve(np.arange(len(data)), found.best())
             best = polish(part.problem, data, outcome.best, options)
-            x[chunk, part.coordinates], multipliers[chunk, part.constraints] = best.x, best.multipliers
-            value[chunk] += best.value
-            starts[chunk] = np.maximum(starts[chunk], outcome.starts)
-            confirmed[chunk] &= outcome.confirmed & best.converged
+            x[batch, part.coordinates], multipliers[batch, part.constraints] = best.x, best.multipliers
+            value[batch] += best.value
+            starts[batch] = np.maximum(starts[batch], outcome.starts)
+            confirmed[batch] &= outcome.confirmed & best.converged
     return Solution(plan, options, counts, totals, x, multipliers, value, starts, confirmed)
 
 
@@ -80,12 +80,12 @@ def refit(plan: Plan, counts: Floats, warm: Floats, options: Options, *, thoroug
     totals = plan.totals(counts)[:, plan.tree_of]
     value = np.zeros(len(counts))
     for part in plan.parts:
-        for chunk in chunks(len(counts), FEWEST_STARTS * len(part.coordinates) + len(part.categories)):
-            data, x = part.data(counts[chunk], totals[chunk]), warm[chunk, part.coordinates]
+        for batch in batches(len(counts), FEWEST_STARTS * len(part.coordinates) + len(part.categories)):
+            data, x = part.data(counts[batch], totals[batch]), warm[batch, part.coordinates]
             if thorough:
-                value[chunk] += search(part.problem, data, FEWEST_STARTS, options, x).best.value
+                value[batch] += search(part.problem, data, FEWEST_STARTS, options, x).best.value
             else:
-                value[chunk] += part.problem.descend(data, x[:, None], ROUGH, options.threads).value[:, 0]
+                value[batch] += part.problem.descend(data, x[:, None], ROUGH, options.threads).value[:, 0]
     return value
 
 

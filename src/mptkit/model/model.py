@@ -72,7 +72,7 @@ class Model:
 
     def restrict(self, *restrictions: Texts) -> "Model":
         """Add restrictions, such as "a = b", "g = 1/3", "a = 1 - b", "a < b < .8", "new s" or "real mu"."""
-        texts = [text for group in restrictions for text in as_texts(group)]
+        texts = as_texts(*restrictions)
         model = Model(
             restrict(self.spec, texts), Made("Model.restrict", (self, *texts), {}) if texts else self._made
         )
@@ -155,9 +155,13 @@ class Model:
         return "\n".join([*lines, *(f"{CARRIED} {text}" for text in self.restrictions)])
 
 
-def as_texts(texts: Texts) -> list[str]:
-    """One string or several, as a list."""
-    items = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str | Mapping) else [texts]
+def as_texts(*groups: Texts) -> list[str]:
+    """Each is one string or several."""
+    items = [
+        item
+        for own in groups
+        for item in (own if isinstance(own, Iterable) and not isinstance(own, str | Mapping) else [own])
+    ]
     for item in items:
         if not isinstance(item, str):
             raise InputError(f"expected text, such as 'a = b' or a name, but got {item!r}")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+WARNING = "Warning: "
+
 _WIDTH = 100
 
 
@@ -27,6 +29,10 @@ class Grid(NamedTuple):
 
 
 Block = Heading | Lines | Grid
+
+
+def warned(texts: Iterable[str]) -> Lines:
+    return Lines([WARNING + text for text in texts])
 
 
 def to_text(blocks: Iterable[Block]) -> str:

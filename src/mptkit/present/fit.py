@@ -10,8 +10,8 @@ from mptkit.errors import listing
 from mptkit.likelihood.analysis import Analysis, Quantities, Test
 from mptkit.likelihood.objectives import LIKELIHOOD
 from mptkit.present import numbers
-from mptkit.present.document import Block, Grid, Heading, Lines
-from mptkit.present.statements import caveats, likely_mistakes, setting, verdict
+from mptkit.present.document import Block, Grid, Heading, Lines, warned
+from mptkit.present.statements import likely_mistakes, setting, verdict, verdict_lines
 
 
 def fit_display(
@@ -26,7 +26,7 @@ def fit_display(
     return [
         Heading(_title(analysis, data, pooled)),
         Lines(setting(analysis, data, pooled.factors)),
-        Lines([f"Warning: {text}" for text in warnings(analysis)]),
+        warned(warnings(analysis)),
         Lines(_goodness(analysis)),
         *_groups(pooled, apart),
         _estimates(analysis, derived),
@@ -35,8 +35,7 @@ def fit_display(
 
 
 def hypothesis_display(test: Test) -> list[Block]:
-    details = [f"  {line}" for line in caveats(test, test.sum)]
-    return [Lines([f"Test of {test.hypothesis}: {verdict(test, test.sum)}", *details])]
+    return [Lines(verdict_lines(test, f"Test of {test.hypothesis}: "))]
 
 
 def warnings(analysis: Analysis) -> list[str]:
@@ -84,7 +83,7 @@ def _goodness(analysis: Analysis) -> list[str]:
     figures = [
         f"{name} = {numbers.decimal(value[0])}" for name, value in others.items() if not np.isnan(value[0])
     ]
-    return [verdict(test, test.sum), *(f"  {line}" for line in caveats(test, test.sum)), ", ".join(figures)]
+    return [*verdict_lines(test), ", ".join(figures)]
 
 
 def _estimates(analysis: Analysis, derived: Sequence[Quantities]) -> Grid:

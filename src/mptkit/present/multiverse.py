@@ -1,19 +1,18 @@
 """The display of a multiverse."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mptkit.arrays import Columns
 from mptkit.data.counts import Counts
 from mptkit.errors import listing
 from mptkit.model.model import Model
 from mptkit.present import numbers
 from mptkit.present.columns import grid
-from mptkit.present.document import Block, Grid, Heading, Lines
+from mptkit.present.document import Block, Grid, Heading, Lines, warned
 from mptkit.present.statements import restrictions
-
-Columns = Mapping[str, Sequence[Any]]
 
 _FAR = 0.1  # between two methods' estimates
 
@@ -54,7 +53,7 @@ def multiverse_display(
     return [
         Heading(f"Multiverse of {numbers.count(len(fits['method']), 'method')}"),
         Lines([*restrictions(model), *data.notes]),
-        Lines([f"Warning: {text}" for text in warnings]),
+        warned(warnings),
         Lines(verdict if differing else ["No conclusion depends on the method."]),
         Grid(table.header, rows, table.align),
         grid(fits),

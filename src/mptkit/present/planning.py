@@ -9,7 +9,7 @@ import numpy as np
 from mptkit.errors import listing
 from mptkit.present import numbers
 from mptkit.present.columns import grid
-from mptkit.present.document import Block, Heading, Lines
+from mptkit.present.document import Block, Heading, Lines, warned
 from mptkit.present.statements import restrictions
 from mptkit.simulation.outcomes import Outcomes
 from mptkit.simulation.power import Result
@@ -70,10 +70,9 @@ def power_display(result: Result) -> list[Block]:
         lines += [f"Where the hypothesis is true, {result.size:.1%} are rejected."] * (
             not math.isnan(result.size)
         )
-    doubts = [f"Warning: {text}" for text in power_warnings(result)]
     return [
         Heading(f"Power of {what}"),
-        Lines(doubts),
+        warned(power_warnings(result)),
         Lines(lines),
         Lines(world_lines(result.world) if result.world else []),
     ]
@@ -113,7 +112,7 @@ def recovery_display(
     }
     blocks: list[Block] = [
         Heading(f"Recovery by {_METHODS[header['method']]} in {size}{each}"),
-        Lines([f"Warning: {text}" for text in warnings]),
+        warned(warnings),
     ]
     for kind, columns in tables.items():
         shown = {

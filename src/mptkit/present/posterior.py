@@ -14,7 +14,7 @@ from mptkit.bayes.evidence import Evidence
 from mptkit.bayes.inference import Inference
 from mptkit.errors import listing
 from mptkit.present import numbers
-from mptkit.present.document import Block, Grid, Heading, Lines
+from mptkit.present.document import Block, Grid, Heading, Lines, warned
 from mptkit.present.hierarchy import description, title
 
 _HEADERS = {"sd": "SD", "upper": "to", "ess": "ESS", "rhat": "R-hat", "p_positive": "P(> 0)", "se": "SE"}
@@ -25,7 +25,7 @@ def posterior_display(inference: Inference, warnings: Sequence[str]) -> list[Blo
     """Warnings come before anything else."""
     design = inference.design
     return [
-        Lines([f"Warning: {text}" for text in warnings]),
+        warned(warnings),
         Heading(title(inference)),
         Lines([*description(design), *_run(inference)]),
         *_estimates(inference),

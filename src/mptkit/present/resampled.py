@@ -1,11 +1,11 @@
 """The displays of a bootstrap, and of checks of a fit's robustness."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from mptkit.arrays import Columns
 from mptkit.likelihood.analysis import Test
 from mptkit.likelihood.homogeneity import Homogeneity
 from mptkit.likelihood.replicates import PARAMETRIC
@@ -13,8 +13,6 @@ from mptkit.present import numbers
 from mptkit.present.columns import grid
 from mptkit.present.document import Block, Grid, Heading, Lines
 from mptkit.present.statements import verdict
-
-Columns = Mapping[str, Sequence[Any]]
 
 
 def bootstrap_display(kind: str, size: int, columns: Columns, tests: Sequence[Test]) -> list[Block]:

@@ -10,14 +10,13 @@ from mptkit.data.people import restarting_ids
 from mptkit.errors import listing
 from mptkit.likelihood.analysis import Analysis, Quantities, Test
 from mptkit.present import numbers
-from mptkit.present.document import Block, Grid, Heading, Lines
+from mptkit.present.document import Block, Grid, Heading, Lines, warned
 from mptkit.present.statements import (
-    caveats,
     likely_mistakes,
     setting,
     statistic_text,
     symbol,
-    verdict,
+    verdict_lines,
 )
 
 
@@ -35,10 +34,15 @@ def rows_display(
     return [
         Heading(f"Fits of {size} to each of {numbers.count(len(data), 'row')}"),
         Lines(setting(analysis, data, [data.id_name])),
-        Lines([f"Warning: {text}" for text in warnings(analysis, data)]),
-        Lines([*_summed(analysis.fit_test, "Sum over rows"), *([] if np.isnan(fit.aic[0]) else [criteria])]),
+        warned(warnings(analysis, data)),
+        Lines(
+            [
+                *verdict_lines(analysis.fit_test, "Sum over rows: "),
+                *([] if np.isnan(fit.aic[0]) else [criteria]),
+            ]
+        ),
         _spread([analysis.parameters, *derived]),
-        *(Lines(_summed(test, f"Test of {test.hypothesis}, summed")) for test in tests),
+        *(Lines(verdict_lines(test, f"Test of {test.hypothesis}, summed: ")) for test in tests),
         *(
             _table(analysis, data, tests, derived)
             if listed
@@ -48,7 +52,7 @@ def rows_display(
 
 
 def row_tests_display(test: Test) -> list[Block]:
-    return [Lines([*_summed(test, f"Test of {test.hypothesis}, summed"), "The rows are in .table."])]
+    return [Lines([*verdict_lines(test, f"Test of {test.hypothesis}, summed: "), "The rows are in .table."])]
 
 
 def warnings(analysis: Analysis, data: Counts) -> list[str]:
@@ -74,10 +78,6 @@ def warnings(analysis: Analysis, data: Counts) -> list[str]:
             rows = np.asarray(flagged.any(axis=1))
             lines.append(f"{problem}: {listing(names[flagged.any(axis=0)], 12)}, in {where(rows)}.")
     return lines
-
-
-def _summed(test: Test, title: str) -> list[str]:
-    return [f"{title}: {verdict(test, test.sum)}", *(f"  {line}" for line in caveats(test, test.sum))]
 
 
 def _spread(tables: Sequence[Quantities]) -> Grid:

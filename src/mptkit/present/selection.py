@@ -11,8 +11,8 @@ from mptkit.likelihood.comparison import Contest
 from mptkit.likelihood.description import FIA, Length, minimum_n
 from mptkit.present import numbers
 from mptkit.present.columns import grid
-from mptkit.present.document import Block, Heading, Lines
-from mptkit.present.statements import caveats, verdict
+from mptkit.present.document import Block, Heading, Lines, warned
+from mptkit.present.statements import verdict_lines
 
 
 def length_display(length: Length) -> list[Block]:
@@ -21,7 +21,7 @@ def length_display(length: Length) -> list[Block]:
     how = f"Monte Carlo SE {error:.2g}" if own.draws.any() else "exact"
     summed = f", summed over {numbers.count(rows.sum(), 'row')}" * (len(rows) > 1)
     value, penalty = numbers.decimal(length.value[rows].sum()), numbers.decimal(own.penalty[rows].sum(), 3)
-    doubts = [f"Warning: {text}" for text in length_warnings(length, alone=True)]
+    doubts = warned(length_warnings(length, alone=True)).lines
     return [Lines([*doubts, f"{length.name} = {value}, of which the penalty is {penalty} ({how}){summed}"])]
 
 
@@ -90,22 +90,13 @@ def comparison_display(
             for a, b in contest.equivalent
         ),
     ]
-    tests = (
-        Lines(
-            [
-                f"Test of {test.hypothesis}: {verdict(test, test.sum)}",
-                *(f"  {x}" for x in caveats(test, test.sum)),
-            ]
-        )
-        for test in contest.tests.values()
-    )
     return [
         Heading(
             f"Comparison of {len(contest.analyses)} models on {numbers.count(n.sum(), 'observation')}{rows}"
         ),
-        Lines([f"Warning: {text}" for text in comparison_warnings(contest)]),
+        warned(comparison_warnings(contest)),
         grid(fits),
         grid(shown),
         Lines(remarks),
-        *tests,
+        *(Lines(verdict_lines(test, f"Test of {test.hypothesis}: ")) for test in contest.tests.values()),
     ]

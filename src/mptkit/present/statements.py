@@ -33,7 +33,12 @@ def verdict(test: Test, significance: Significance) -> str:
     return f"{symbol(test)}({test.df.sum()}) = {value}, {numbers.p_clause(significance.p[0])}{mark}"
 
 
-def caveats(test: Test, significance: Significance) -> list[str]:
+def verdict_lines(test: Test, title: str = "") -> list[str]:
+    """The verdict for a single fit or summed over rows, and below it the caveats."""
+    return [title + verdict(test, test.sum), *(f"  {line}" for line in _caveats(test, test.sum))]
+
+
+def _caveats(test: Test, significance: Significance) -> list[str]:
     """How the p of `verdict` came about, and its df, where they are not the usual ones."""
     lines = []
     if significance.methods[0] == "exact":

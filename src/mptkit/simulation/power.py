@@ -80,7 +80,7 @@ def from_effect_size(w: float | None, df: int, target: Target) -> Result:
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class Planned:
     """The test of some restrictions in a model or, with none, of its fit, on data pooled over people."""
 
     world: World
@@ -107,7 +107,7 @@ class Question:
         return coordinates_of(self.model, self.world.values | fitted)
 
 
-def from_world(question: Question, target: Target, replicates: int | None, progress: Progress) -> Result:
+def from_world(question: Planned, target: Target, replicates: int | None, progress: Progress) -> Result:
     """With `replicates` None it simulates only where χ² does not hold, and with 0 never."""
     exact, (n, power, alpha) = question.exact, target
     noncentrality, df = float(exact.statistic[0]), int(exact.df[0])
@@ -175,7 +175,7 @@ def _search(simulate: Callable[[float], Result], first: float, power: float) -> 
 
 
 def _solver(
-    question: Question, sought: str, squared_w: float, n: float
+    question: Planned, sought: str, squared_w: float, n: float
 ) -> Callable[[float], tuple[World, float, float]]:
     """From a noncentrality to the world that has it, the noncentrality reached, and N before rounding."""
     world, start = question.world, question.world.totals.sum()
@@ -229,12 +229,12 @@ def _solver(
     return find
 
 
-def _doubts(question: Question) -> list[str]:
+def _doubts(question: Planned) -> list[str]:
     doubts = [reason for reason, holds in question.exact.doubts.items() if holds[0]]
     return [PEOPLE_DIFFER] * question.world.varies + doubts
 
 
-def _rate(question: Question, world: World, alpha: float, replicates: int, progress: Progress) -> float:
+def _rate(question: Planned, world: World, alpha: float, replicates: int, progress: Progress) -> float:
     """Of rejection by the test as `fit` makes it."""
     rng, rejected = np.random.default_rng([question.settings.options.seed, 2**32 - 6]), 0
     for first in range(0, replicates, _BLOCK):

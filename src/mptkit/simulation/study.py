@@ -12,7 +12,7 @@ from mptkit.bayes import criteria as predictive
 from mptkit.bayes.building import build
 from mptkit.bayes.design import Request
 from mptkit.bayes.inference import infer
-from mptkit.bayes.sampling import Effort as BayesEffort
+from mptkit.bayes.sampling import Budget
 from mptkit.data.counts import Counts
 from mptkit.engine.search import Options
 from mptkit.engine.threads import Progress, quietly
@@ -159,7 +159,7 @@ def _by_bayes(
         factors, truth, groups = tuple(dict(generator.groups[0])), _population(generator), generator.groups
         request = request._replace(by=factors, shared=shared if factors else ())
     design = build(model, as_counts(generator.base, groups, sample), request)
-    inference = infer(design, BayesEffort(seed, 1, None, study.max_sweeps), study.level, progress)
+    inference = infer(design, Budget(seed, 1, None, study.max_sweeps), study.level, progress)
     mean, _, lower, upper, _ = inference.summary
     parameters = {}
     for k, quantity in enumerate(inference.quantities):

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Floats, Ints, batches
 from mptkit.bayes.axes import Axis
 from mptkit.engine.draws import draw_counts
-from mptkit.engine.search import chunks
 from mptkit.likelihood.objectives import LIKELIHOOD
 from mptkit.likelihood.plan import Plan
 from mptkit.model.copies import make_copies
@@ -76,9 +75,9 @@ class World:
         group = np.repeat(np.arange(len(self.groups)), self.people)
         x, size = self._persons(datasets * len(group), rng), len(self.base.categories)
         p, own = np.empty((len(x), size)), np.tile(group, datasets)
-        for chunk in chunks(len(x), len(self.plan.tree_of)):
-            joint = np.clip(self.plan.probabilities(x[chunk]), 0, 1).reshape(-1, len(self.groups), size)
-            p[chunk] = joint[np.arange(len(joint)), own[chunk]]
+        for batch in batches(len(x), len(self.plan.tree_of)):
+            joint = np.clip(self.plan.probabilities(x[batch]), 0, 1).reshape(-1, len(self.groups), size)
+            p[batch] = joint[np.arange(len(joint)), own[batch]]
         counts = draw_counts(p, self.trials[own], self.plan.trees[: len(self.base.trees)], rng)
         named = {name: values.reshape(datasets, -1) for name, values in self.plan.named(x).items()}
         truth = {}
@@ -93,7 +92,7 @@ class World:
             p = np.tile(np.clip(self.plan.probabilities(self.x[None]), 0, 1), (datasets, 1))
             return draw_counts(p, np.tile(self.totals, (datasets, 1)), self.plan.trees, rng)
         sizes = (
-            len(range(datasets)[chunk]) for chunk in chunks(datasets, 4 * self.people.sum() * self.plan.size)
+            batch.stop - batch.start for batch in batches(datasets, 4 * self.people.sum() * self.plan.size)
         )
         return np.concatenate([pool_groups(self.draw(size, rng)) for size in sizes])
 

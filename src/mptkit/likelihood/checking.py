@@ -11,19 +11,19 @@ from mptkit.likelihood.plan import Plan
 from mptkit.model.model import Model
 
 
-class Structure(NamedTuple):
+class Identifiability(NamedTuple):
     rank: int
     df: int
     df_nominal: int
     unidentified: tuple[str, ...]
 
 
-def examine(model: Model) -> Structure:
+def examine(model: Model) -> Identifiability:
     plan, names = Plan(model, LIKELIHOOD), model.parameters
     require_feasible(plan)
     every_tree = np.ones((1, len(model.categories)), bool)
     rank, df, df_nominal, _ = dimensions(plan, every_tree)
     lost = unidentified(plan.parts_of(names), every_tree, len(names))[0]
-    return Structure(
+    return Identifiability(
         int(rank[0]), int(df[0]), int(df_nominal[0]), tuple(names[k] for k in np.flatnonzero(lost))
     )

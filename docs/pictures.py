@@ -1,0 +1,51 @@
+"""Makes the pictures in docs/images. Run it in the project's folder, with Chromium on the path."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+import mptkit as mk
+
+IMAGES, MPTKIT = Path("docs/images"), [sys.executable, "-m", "mptkit"]
+MODEL, DATA = "examples/recognition.eqn", "examples/simulated-recognition.csv"
+
+
+def report(browser):
+    page = browser.new_page(viewport={"width": 900, "height": 800})
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.html")
+        mk.write(mk.fit(MODEL, DATA, by="age", shared="g"), path, tests="d[young] = d[old]")
+        page.goto(path.as_uri())
+        page.screenshot(path=IMAGES / "report.png", full_page=True, clip={"x": 0, "y": 0, "width": 900, "height": 1500})
+
+
+def app(browser):
+    page = browser.new_page(viewport={"width": 1250, "height": 820})
+    with subprocess.Popen([*MPTKIT, "app", "--no-browser"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            page.goto(re.search(r"http://\S+", server.stdout.readline())[0])
+            page.get_by_text("Choose a model").first.wait_for()
+            page.set_input_files("#model_file", MODEL)
+            page.set_input_files("#data_files", DATA)
+            page.get_by_role("tab", name="Fit").click()
+            page.select_option("[data-name=g] select", "=")
+            page.fill("[data-name=g] input", "0.45")
+            page.fill("#tests", "d = 0.5")
+            page.locator("#test_results p").wait_for()
+            page.locator("#fit_figure img").wait_for()
+            page.screenshot(path=IMAGES / "app.png")
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    mk.draw(MODEL, columns=2).savefig(IMAGES / "recognition.png", dpi=130)
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        report(chromium)
+        app(chromium)
