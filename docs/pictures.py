@@ -21,7 +21,9 @@ def report(browser):
         path = Path(folder, "report.html")
         mk.write(mk.fit(MODEL, DATA, by="age", shared="g"), path, tests="d[young] = d[old]")
         page.goto(path.as_uri())
-        page.screenshot(path=IMAGES / "report.png", full_page=True, clip={"x": 0, "y": 0, "width": 900, "height": 1500})
+        page.screenshot(
+            path=IMAGES / "report.png", full_page=True, clip={"x": 0, "y": 0, "width": 900, "height": 1500}
+        )
 
 
 def app(browser):

@@ -20,9 +20,15 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, monkeypatch, tmp_path):
+def test_examples_run(page, monkeypatch, tmp_path, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {})
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     assert all(run(shlex.split(line)[1:]) == 0 for line in lines if line.startswith("mptkit "))
+    if page.name == "tutorial.md":
+        known = capsys.readouterr().out + "".join(
+            own.read_text("utf-8") for own in Path("examples").iterdir()
+        )
+        quoted = "".join(re.findall(r"\n\n```\n(.*?)```", page.read_text("utf-8"), re.S)).splitlines()
+        assert (len(quoted) > 10, [line for line in quoted if line not in known]) == (True, [])

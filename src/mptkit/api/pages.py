@@ -119,6 +119,7 @@ def _facts(result: Any) -> apa.Facts:
         pooled.factors if pooled else (),
         symbol(analysis.fit_test) if analysis else "G²",
         getattr(result, "level", 0.95),
+        pooled.shared if pooled else (),
     )
 
 

@@ -30,7 +30,7 @@ def exemplar(
     """Categorisation by summed similarity to exemplars.
 
     With discrete features, similarity is the product of s over the dimensions that differ: the context model.
-    With coordinates it is exp(−c·d^gradient), where d^metric = Σ w·|difference|^metric: the generalised
+    With coordinates it is exp(−c·d^gradient), where d^metric = Σ w·abs(difference)^metric: the generalised
     context model. A category is chosen in proportion to its bias times its summed similarity.
 
     Data:

@@ -34,6 +34,7 @@ class Facts(NamedTuple):
     groups: tuple[str, ...] = ()  # the columns that form them
     symbol: str = "G²"
     level: float = 0.95
+    shared: tuple[str, ...] = ()  # by the groups
 
 
 def paragraph(kind: str, record: Record, facts: Facts) -> str:
@@ -255,7 +256,8 @@ def _objective(record: Record) -> str:
 
 
 def _groups(facts: Facts) -> str:
-    return f", in groups by {listing(map(printable, facts.groups))}" * bool(facts.groups)
+    common = f" that had {listing(map(printable, facts.shared))} in common" * bool(facts.shared)
+    return f", in groups by {listing(map(printable, facts.groups))}{common}" * bool(facts.groups)
 
 
 def _using(record: Record) -> str:
