@@ -17,7 +17,7 @@ napoleon_custom_sections = ["Data", "Usual restrictions", "Reconstructed", "Sour
 def whole_sentence(app, what, name, thing, options, lines):
     """Napoleon would take whatever stands before a property's first colon for its type."""
     if what in ("property", "attribute") and lines:
-        lines[0] = ":" + lines[0]
+        lines[0] = lines[0].replace(": ", " – ")
 
 
 def no_constructor(app, what, name, thing, options, signature, returned):
