@@ -1,5 +1,6 @@
 """Every feature on every workload, through Python and through the command line."""
 
+import gc
 import json
 import logging
 import math
@@ -115,6 +116,7 @@ def measure(feature, workload, folder):
     for name in ("10", workload):
         bench = Bench(WORKLOADS[name], Path(folder, name))
         start = prepare(bench)
+        gc.collect()  # as R's system.time does; the first collection after the imports takes 0.1 s
         try:
             with mk.watch(partial(until, time.monotonic() + PATIENCE)):
                 elapsed, result = seconds(partial(job, bench, start))
@@ -134,7 +136,7 @@ def until(deadline, *progress):
 
 def cell(row):
     if not 0 < row.get("s", 0) < math.inf:
-        return f"> {PATIENCE}" if row else "-"
+        return f"> {PATIENCE}" if "s" in row else "-"
     rounded = float(f"{row['s']:.2g}")
     return f"{rounded:g} ({row.get('peak MB', '?')})"
 
@@ -157,7 +159,7 @@ def run(demo, cases, peers, quick):
         theirs, rows = {} if quick else r_seconds(benches["100"], peers), []
         for feature in FEATURES:
             ours = {name: alone(measure, feature, name, folder) for name in names}
-            ratio = {"ratio": f"{theirs[feature] / ours['100']['s']:,.0f}"} if feature in theirs else {}
+            ratio = {"ratio": f"{theirs[feature] / ours['100']['s']:,.1f}"} if feature in theirs else {}
             rows.append({"feature": feature} | {name: cell(own) for name, own in ours.items()} | ratio)
         for line in commands(benches["10"]):
             ours = {name: cell(command(commands(bench)[line])) for name, bench in benches.items()}

@@ -56,6 +56,8 @@ def sample(
     kept = draws_to_keep(design, effort)
     cap = effort.max_sweeps or max(int(np.clip(_MOST_WORK / work, 10_000, 250_000)), kept)
     thin = int(np.clip(min(_LEAST_WORK / work, cap) / kept, 1, 3))
+    if effort.draws is None:  # keeping fewer draws must not shorten the first run, which then looks hopeless
+        thin = max(thin, min(DRAWS, cap) // kept)
     warm_up = min(_WARM_UP, cap)
     with ThreadPoolExecutor(min(effort.jobs, CHAINS)) as pool:
         team = Team(design, packed, np.random.SeedSequence([effort.seed, stream]), pool, progress)
