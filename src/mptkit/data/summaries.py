@@ -35,11 +35,11 @@ def refuse_summary_rows(values: Floats, others: Table, id_column: str | None) ->
             nameless[row] and (_is_unlike(own, ordinary) or _is_no_id(others, id_column, row, marked))
         ):
             raise _refusal(others, row)
-    for row in (len(values) - 1, 0) if np.count_nonzero(values.any(axis=1)) > 2 and len(values) > 3 else ():
+    if np.count_nonzero(values.any(axis=1)) > 2 and len(values) > 3:
+        row = int(values.sum(axis=1).argmax())  # a total is the largest, whatever its label and place
         excess = 2 * values[row] - values.sum(axis=0)
-        if (
-            excess >= 0 if others.numbers is not None and id_column is None else excess == 0
-        ).all() and values[row].sum() >= 50:
+        partial = others.numbers is not None and id_column is None  # it may include rows that were left out
+        if (excess >= 0 if partial else excess == 0).all() and values[row].sum() >= 50:
             raise _refusal(others, row)  # too many to agree by chance
 
 
