@@ -5,9 +5,11 @@ each adds a one-sided quadratic penalty, whose target is moved until the inequal
 penalties' weights and targets are inputs of the tape, so changing them needs no new derivatives.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -106,18 +108,6 @@ def latin_hypercube(box: Box, count: int, rng: np.random.Generator) -> Floats:
     return np.where(has_lower & has_upper, between, beyond)
 
 
-class Blocks(NamedTuple):
-    """Groups of variables that interact only through shared variables.
-
-    Attributes:
-        of_variable: The block of each variable, or −1 if it is shared.
-        of_term: The block of each term of the objective function.
-    """
-
-    of_variable: Ints
-    of_term: Ints
-
-
 class LocalOptima(NamedTuple):
     """Local optima, with leading axes (rows, starts) or (rows,)."""
 
@@ -151,6 +141,8 @@ class Problem:
     Attributes:
         trials: The data sets to which the first column of the data refers, if there are sums.
         unit: The size of a large change in each variable.
+        block_of: Where groups of variables interact only through a few shared ones: the block of each
+            variable, or −1 if it is shared.
     """
 
     def __init__(
@@ -161,17 +153,17 @@ class Problem:
         terms: Sequence[int],
         constraints: Sequence[int],
         starts: Starts,
-        blocks: Blocks | None,
+        block_of: Ints | None,
         sums: Sequence[TrialSum] = (),
     ) -> None:
         self.trials: TrialSets | None = None
         self.unit = np.ones(len(variables))
         self.starts, self.box = starts.draw, starts.box
-        self.blocks = blocks
-        self._n_constraints = len(constraints)
+        self.block_of = block_of
+        self.n_constraints = len(constraints)
         self._graph = graph
         self._inputs = [*variables, *data]
-        self._terms = terms
+        self._terms, self._gaps = terms, constraints
         weights, targets = graph.inputs(len(constraints)), graph.inputs(len(constraints))
         triples = zip(weights, targets, constraints, strict=True)
         penalties = [_one_sided_penalty(graph, *triple) for triple in triples]
@@ -186,9 +178,37 @@ class Problem:
         return problem
 
     @cached_property
-    def terms(self) -> Tape:
-        """The tape from (variables, data) to the value of each term."""
-        return record(self._graph, self._inputs, self._terms)
+    def block_problems(self) -> "list[BlockProblem]":
+        """The separate problems into which this one falls when its shared variables are fixed."""
+        assert self.block_of is not None
+        block = [-1] * len(self._graph.nodes)
+        for node, number in zip(self._inputs, self.block_of.tolist(), strict=False):
+            block[node] = number
+        for node in range(max([*self._terms, *self._gaps]) + 1):
+            _, a, b, c = self._graph.nodes[node]
+            block[node] = max(block[node], block[a], block[b], block[c])
+        members: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for kind, nodes in enumerate((self._terms, self._gaps)):
+            for node in nodes:
+                members[block[node]][kind].append(node)
+        position = {node: k for k, node in enumerate(self._inputs)}
+        alike: dict[object, tuple[Problem, list[list[int]], list[list[int]]]] = {}
+        for number in range(self.block_of.max() + 1):
+            own = np.flatnonzero(self.block_of == number).tolist()
+            roots = ([self._inputs[k] for k in own], *members[number])
+            graph, copies = self._graph.extract(chain(*roots))
+            given = [node for node in copies if node in position and block[node] < 0]
+            variables, terms, gaps, data = (
+                tuple(copies[node] for node in nodes) for nodes in (*roots, given)
+            )
+            box = Box._make(side[own] for side in self.box)
+            key = (*graph.nodes, *graph.constants.items(), variables, terms, gaps, np.array(box).tobytes())
+            if key not in alike:
+                starts = Starts(box, graph, variables, [], [])
+                alike[key] = Problem(graph, variables, data, terms, gaps, starts, None), [], []
+            alike[key][1].append(own)
+            alike[key][2].append([position[node] for node in given])
+        return [BlockProblem(p, np.array(own), np.array(given, np.int64)) for p, own, given in alike.values()]
 
     def descend(
         self, data: Floats, starts: Floats, tolerance: float, threads: int, pinned: Bools | None = None
@@ -205,7 +225,7 @@ class Problem:
 
     def values(self, data: Floats, x: Floats) -> Floats:
         """Evaluate the objective function at one point for each row, ignoring the inequalities."""
-        unpenalised = np.hstack([data, np.zeros((len(x), 2 * self._n_constraints))])
+        unpenalised = np.hstack([data, np.zeros((len(x), 2 * self.n_constraints))])
         jobs = self._jobs(unpenalised, x[:, None], ROUGH_TOLERANCE, None)._replace(max_steps=1)
         return minimise(self.function, jobs, 1, self.trials).value[:, 0]
 
@@ -235,7 +255,7 @@ class Problem:
         pinned = np.repeat(np.broadcast_to(jobs.pinned, (shape[0], size)), shape[1], axis=0)
         # The first weight is about the function's curvature, for which its value is a fair guess.
         weights = 10 * np.abs(np.nan_to_num(self.values(data, x), posinf=0.0))[:, None] + 100
-        targets = np.zeros((len(x), self._n_constraints))
+        targets = np.zeros((len(x), self.n_constraints))
         value, error = np.full((2, len(x)), np.inf)
         converged = np.zeros(len(x), bool)
         accuracy = 1e-7 if jobs.tolerance >= ROUGH_TOLERANCE else 1e-11
@@ -257,3 +277,15 @@ class Problem:
         value[~(error <= 1e-6)] = np.inf
         results = (x, value, converged, weights * targets)
         return LocalOptima._make(array.reshape(*shape, *array.shape[1:]) for array in results)
+
+
+class BlockProblem(NamedTuple):
+    """The problem of each of some blocks that have the same form, as the groups of a joint model do."""
+
+    problem: Problem
+    variables: Ints  # (blocks, variables): their positions among the whole problem's variables
+    inputs: Ints  # (blocks, data): the positions of their data among those variables and the whole's data
+
+    def data(self, data: Floats, x: Floats, rows: Ints, blocks: Ints) -> Floats:
+        """Return the data of one block in each of `rows`, from the whole problem's data and point."""
+        return np.hstack([x, data])[rows[:, None], self.inputs[blocks]]

@@ -4,7 +4,8 @@ A `Graph` shares equal subexpressions and folds constants as it is built. `Lower
 expressions, which have names, into the nodes of a graph, which have only numbers.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from copy import copy
 
 from mptkit.model.expressions import Expression, Operation
 
@@ -49,6 +50,12 @@ class Graph:
         self._existing: dict[object, int] = {}
         self.constant(0.0)
         self.constant(1.0)
+
+    def copy(self) -> "Graph":
+        """Return a graph with the same nodes, to which more can be added without changing this one."""
+        other = copy(self)
+        vars(other).update({name: member.copy() for name, member in vars(self).items()})
+        return other
 
     def inputs(self, count: int) -> list[int]:
         """Add nodes whose values are supplied when the graph is evaluated."""
@@ -144,6 +151,45 @@ class Graph:
             result = self.add(result, term)
         return result
 
+    def product(self, factors: Iterable[int]) -> int:
+        result = ONE
+        for factor in factors:
+            result = self.mul(result, factor)
+        return result
+
+    def factors_among(self, node: int, candidates: Container[int]) -> tuple[list[int], list[int]]:
+        """Write a node as a product, and return those of its factors that are candidates, and the others."""
+        found, others, pending = [], [], [node]
+        while pending:
+            node = pending.pop()
+            operation, a, b, _ = self.nodes[node]
+            if node in candidates:
+                found.append(node)
+            elif operation == MUL and a != b:  # Repeated squaring would give exponentially many factors.
+                pending += a, b
+            else:
+                others.append(node)
+        return found, others
+
+    def extract(self, outputs: Iterable[int]) -> "tuple[Graph, dict[int, int]]":
+        """Copy what the outputs depend on into a new graph, and return that with each node's copy."""
+        needed, pending = {ZERO}, list(outputs)
+        while pending:
+            if (node := pending.pop()) not in needed:
+                needed.add(node)
+                pending += self.nodes[node][1:]
+        graph = Graph()
+        copies: dict[int, int] = {}
+        for node in sorted(needed):
+            operation, a, b, c = self.nodes[node]
+            if node in self.constants:
+                copies[node] = graph.constant(self.constants[node])
+            elif operation == LEAF:
+                copies[node] = graph.inputs(1)[0]
+            else:
+                copies[node] = graph.apply(operation, copies[a], copies[b], copies[c])
+        return graph, copies
+
 
 class Lowering:
     """Translates expressions into the nodes of a new graph.
@@ -156,6 +202,12 @@ class Lowering:
         self._nodes = {name: self.graph.inputs(1)[0] for name in variables}
         self.variables = list(self._nodes.values())
         self._definitions = definitions
+
+    def copy(self) -> "Lowering":
+        """Return a lowering with the same nodes, to which more can be added without changing this one."""
+        other = copy(self)
+        vars(other).update(graph=self.graph.copy(), _nodes=self._nodes.copy())
+        return other
 
     def bind(self, name: str, node: int) -> None:
         """Let a name that has no definition stand for a node."""

@@ -11,14 +11,29 @@ from enum import IntEnum
 
 import numpy as np
 
-from mptkit.arrays import Floats
-from mptkit.engine.jit import kernel
-from mptkit.engine.simd import WIDTH, exp, load, spread, store, total, where
+from mptkit.arrays import Floats, Ints
+from mptkit.engine.jit import helper, kernel
+from mptkit.engine.simd import (
+    WIDTH,
+    Lanes,
+    allocate,
+    bits,
+    exp,
+    load,
+    log,
+    smaller,
+    spread,
+    store,
+    total,
+    where,
+)
 from mptkit.engine.tape import Code, Tape, run
 from mptkit.engine.threads import run_slices
 
 MAX_PARETO_K = 0.7  # the largest Pareto shape k at which importance weights can be trusted
 _ROWS = 256  # So many rows share a generator, whatever the threads, which thus do not affect the draws.
+# Inversion on all lanes beats NumPy's multinomial draws from so many counts on, up to so many trials a tree.
+_MANY_COUNTS, _FEW_TRIALS = 50_000, 600
 _EDGE = 1e-6  # Points stay this far inside the unit cube, where 1 − u is still accurate.
 
 
@@ -137,11 +152,60 @@ def draw_counts(
     """
     trials = np.where(totals > 0, np.maximum(np.rint(totals), 1), 0).astype(np.int64)
     counts = np.zeros(probabilities.shape)
+    if counts.size >= _MANY_COUNTS and trials.max() <= _FEW_TRIALS and probabilities.min() >= 0:
+        p, trials = (np.require(array, float, ["C", "W"]) for array in (probabilities, trials))
+        starts = np.array([*(tree.start for tree in trees), counts.shape[1]], np.int64)
+        rng.random(out=counts)
+        _invert_multinomials(p, trials, starts, allocate(2 * counts.shape[1] + 1), counts)
+        return counts
     for t, tree in enumerate(trees):
         rows = trials[:, t] > 0
         p = probabilities[rows, tree]
         counts[rows, tree] = rng.multinomial(trials[rows, t], p / p.sum(axis=1, keepdims=True))
     return counts
+
+
+@kernel
+def _invert_multinomials(p: Floats, trials: Floats, starts: Ints, lanes: Floats, counts: Floats) -> None:
+    """Replace uniform numbers by counts. Each is binomial, given those of the tree's later categories."""
+    width = counts.shape[1]
+    for first in range(0, len(counts), WIDTH):
+        size = min(WIDTH, len(counts) - first)
+        for lane in range(size):
+            for j in range(width):
+                lanes[j, lane], lanes[width + j, lane] = counts[first + lane, j], p[first + lane, j]
+        for tree in range(len(starts) - 1):
+            for lane in range(size):
+                lanes[-1, lane] = trials[first + lane, tree]
+            so_far = spread(0.0)
+            for j in range(starts[tree], starts[tree + 1]):  # each category's share of those up to it
+                so_far = so_far + load(lanes, width + j)
+                store(lanes, width + j, where(so_far > 0.0, load(lanes, width + j) / so_far, 0.0))
+            left = load(lanes, len(lanes) - 1)
+            for j in range(starts[tree + 1] - 1, starts[tree], -1):
+                store(lanes, j, _binomial_quantile(load(lanes, j), left, load(lanes, width + j)))
+                left = left - load(lanes, j)
+            store(lanes, starts[tree], left)
+        for lane in range(size):
+            for j in range(width):
+                counts[first + lane, j] = lanes[j, lane]
+
+
+@helper
+def _binomial_quantile(u: Lanes, n: Lanes, p: Lanes) -> Lanes:
+    """Turn a uniform number into a binomial one, by adding up the probabilities of the rarer outcome."""
+    rare = smaller(p, 1.0 - p)
+    odds = rare / (1.0 - rare)
+    term = exp(n * log(1.0 - rare))
+    count = spread(0.0)
+    for k in range(1, _FEW_TRIALS + 1):
+        u = u - term
+        beyond = (u >= 0.0) & (n >= k)
+        if not bits(beyond):
+            break
+        count = where(beyond, k, count)
+        term = where(beyond, term * (odds * (n - (k - 1)) * (1.0 / k)), 0.0)
+    return where(p > 0.5, n - count, count)
 
 
 def tail_length(size: int) -> int:

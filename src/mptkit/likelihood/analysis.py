@@ -6,7 +6,7 @@ goodness-of-fit test is the likelihood-ratio test against the saturated model, s
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from mptkit.engine.multistart import SearchOptions
 from mptkit.errors import InputError, excerpt
 from mptkit.likelihood.clusters import SamplingUnit, StratumCounts, resample
 from mptkit.likelihood.compiled import CompiledModel
-from mptkit.likelihood.design_effects import correct_test, effective_parameters
+from mptkit.likelihood.design_effects import corrections_of_test, effective_parameters
 from mptkit.likelihood.estimates import covariance, estimate
 from mptkit.likelihood.identifiability import Dimensions, dimensions, require_feasible
 from mptkit.likelihood.intervals import Quantities
@@ -292,7 +292,7 @@ class LikelihoodRatioTest:
     def _specify(self) -> TestSpecification:
         null, full = self.null.solution, None if self.full is None else self.full.solution
         clusters = self.null.unit.clusters
-        correct = None if clusters is None else partial(correct_test, null, full, clusters, df=self.df)
+        correct = None if clusters is None else corrections_of_test(null, full, clusters, self.df)
         null_in_full = None
         if full is not None and not self.related:
             null_in_full = solve(full.compiled, null.expected, null.options).x

@@ -5,15 +5,15 @@ on coordinates, one for each free parameter, which `model.parametrisation` defin
 or any function of the parameters, that is to be estimated.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mptkit.arrays import Bools, Floats, Ints
-from mptkit.engine.constrained import Blocks, Box, Problem, Starts
-from mptkit.engine.graph import Lowering
+from mptkit.engine.constrained import Box, Problem, Starts
+from mptkit.engine.graph import ONE, Lowering
 from mptkit.engine.tape import Outputs
 from mptkit.errors import InputError
 from mptkit.likelihood.objectives import Objective
@@ -29,6 +29,8 @@ MAX_LINKED = 1000  # free parameters in one component
 # Categories × pairs of parameters, summed over trees, is about the length of the Hessian's tape.
 MAX_CURVATURES = 20_000_000
 _MAX_WITHOUT_BLOCKS = 14  # up to this many coordinates, random starts do well without blocks
+
+T = TypeVar("T")
 
 
 class ComponentIndices(NamedTuple):
@@ -51,10 +53,11 @@ class Component:
     """
 
     def __init__(
-        self, model: Model, objective: Objective, members: ComponentIndices, quantities: Sequence[Expression]
+        self, whole: "CompiledModel", members: ComponentIndices, quantities: Sequence[Expression]
     ) -> None:
-        self.objective = objective
-        self._model = model
+        self.objective = whole.objective
+        self._model = model = whole.model
+        self._known = whole.known
         self._members = members
         trees = model.spec.tree_slices
         self._block = _find_blocks(members)
@@ -82,6 +85,9 @@ class Component:
     @cached_property
     def starts(self) -> Starts:
         """The source of random starting points that satisfy the inequalities."""
+        return self._once("starts", self._new_starts)
+
+    def _new_starts(self) -> Starts:
         lowering = self._lowering()
         definitions = self._model.parametrisation.definitions
         terms = [*self._equations, *(definitions[name] for name in self._members.defined)]
@@ -92,7 +98,7 @@ class Component:
     @cached_property
     def probabilities(self) -> Outputs:
         """The categories' probabilities, as a function of the coordinates."""
-        return Outputs(*self._lowered)
+        return self._once("probabilities", lambda: Outputs(*self._lowered))
 
     @cached_property
     def values(self) -> Outputs:
@@ -107,7 +113,7 @@ class Component:
     @cached_property
     def problem(self) -> Problem:
         """The problem of minimising the objective."""
-        return self._problem([])
+        return self._once("problem", lambda: self._problem([]))
 
     @cached_property
     def penalised(self) -> Problem:
@@ -116,6 +122,15 @@ class Component:
         Its data are those of `problem`, followed by the penalties' weights and then their targets.
         """
         return self._problem(self._quantities)
+
+    @cached_property
+    def supports(self) -> Bools:
+        """For each quantity, the coordinates on which it depends."""
+        place = {coordinate: k for k, coordinate in enumerate(self.coordinates.tolist())}
+        supports = np.zeros((len(self.quantities), len(place)), bool)
+        for row, support in zip(supports, self._members.quantities.values(), strict=True):
+            row[[place[coordinate] for coordinate in support]] = True
+        return supports
 
     def log_jacobian(self, point: Floats, present: Bools) -> Floats:
         """Return the Jacobian of log p at one point, for the categories `present` that can occur there."""
@@ -139,9 +154,19 @@ class Component:
     def _gaps(self) -> list[Expression]:
         return [self._model.parametrisation.constraints[k] for k in self._members.constraints]
 
-    @cached_property
+    def _once(self, name: object, compute: Callable[[], T]) -> T:
+        """Compute something only once for all components that differ in nothing but their quantities."""
+        key = (name, self.categories.tobytes(), self.coordinates.tobytes())
+        if key not in self._known:
+            self._known[key] = compute()
+        value: T = self._known[key]
+        return value
+
+    @property
     def _lowered(self) -> tuple[Lowering, list[int]]:
-        return self._lower()
+        """A graph of the categories' probabilities, to which the caller may add, and their nodes."""
+        lowering, probabilities = self._once("lowered", self._lower)
+        return lowering.copy(), probabilities
 
     def _lower(self) -> tuple[Lowering, list[int]]:
         lowering = self._lowering()
@@ -158,21 +183,19 @@ class Component:
         return Outputs(lowering, [lowering.node(expression) for expression in expressions])
 
     def _problem(self, penalised: list[Expression]) -> Problem:
-        lowering, probabilities = self._lower() if penalised else self._lowered
+        lowering, probabilities = self._lowered
         graph = lowering.graph
-        data, terms = self.objective.terms(graph, probabilities)
+        sides = list(zip(lowering.variables, self.box.lower.tolist(), self.box.upper.tolist(), strict=True))
+        nonnegative = {x for x, lower, _ in sides if lower >= 0}
+        nonnegative |= {graph.sub(ONE, x) for x, _, upper in sides if upper <= 1}
+        data, terms = self.objective.terms(graph, probabilities, nonnegative)
         inputs, penalties = lowering.penalties(penalised)
-        blocks = None
+        block_of = None
         if any(self._block.values()):
-            trees = self._model.spec.trees
-            supports = [support for t, support in self._members.trees.items() for _ in trees[t].categories]
-            if penalised:
-                supports += self._members.quantities.values()
-            of_term = [max(self._block[i] for i in support) for support in supports]
-            blocks = Blocks(np.array([self._block[i] for i in self.coordinates.tolist()]), np.array(of_term))
+            block_of = np.array([self._block[i] for i in self.coordinates.tolist()])
         constraints = [lowering.node(gap) for gap in self._gaps]
         return Problem(
-            graph, lowering.variables, data + inputs, terms + penalties, constraints, self.starts, blocks
+            graph, lowering.variables, data + inputs, terms + penalties, constraints, self.starts, block_of
         )
 
 
@@ -184,6 +207,7 @@ class CompiledModel:
         trees: For each tree, the slice of the categories that belongs to it.
         tree_of: For each category, the position of its tree.
         support: Gives the coordinates on which an expression depends.
+        known: What its components have computed, for others with the same trees to reuse.
     """
 
     def __init__(self, model: Model, objective: Objective) -> None:
@@ -202,6 +226,7 @@ class CompiledModel:
         self.tree_of = np.array(model.spec.tree_of_category, np.int64)
         self._supports = Supports(self.parametrisation)
         self.support = self._supports.of
+        self.known: dict[object, Any] = {}
 
     def totals(self, counts: Floats) -> Floats:
         """Return the number of trials in each tree."""
@@ -296,7 +321,7 @@ class CompiledModel:
         return [self._component(indices, quantities) for indices in occupied]
 
     def _component(self, members: ComponentIndices, quantities: Sequence[Expression]) -> Component:
-        return Component(self.model, self.objective, members, quantities)
+        return Component(self, members, quantities)
 
 
 def at_bounds(x: Floats, lower: Floats | float, upper: Floats | float) -> Bools:

@@ -8,13 +8,13 @@ The tested directions are those in which the full model's probabilities can move
 They are found among the categories, so the two models need not have any parameter in common.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from mptkit.arrays import Floats, Ints
-from mptkit.likelihood.clusters import Clusters, Stratum, multinomial_covariance, positions_by_label
+from mptkit.arrays import Floats, Ints, batches
+from mptkit.likelihood.clusters import Clusters, Stratum, positions_by_label
 from mptkit.likelihood.compiled import CompiledModel, Component, at_bounds
 from mptkit.likelihood.identifiability import generic_points
 from mptkit.likelihood.solution import Solution
@@ -23,6 +23,7 @@ from mptkit.model.expressions import Expression
 
 _INWARD = 1e-4  # the share of the way to an interior point: on a boundary, a parameter may lose its effect
 _NEGLIGIBLE = 1e-9  # a singular value among directions of length 1
+_WELL_CONDITIONED = 1e6  # the largest trace of an inverse Gram matrix whose Cholesky factor is accurate
 _BINDING = 1e-3  # the gap of an inequality that a penalty has made to bind
 _HALF_WEIGHT_DF = 50.0  # a group's design effect counts half if it is estimated with this many df
 _NO_MISFIT = 1e-3  # the root of Pearson's X² between two fits that differ by rounding alone
@@ -66,32 +67,52 @@ class TestedBlock(NamedTuple):
     """The part of a statistic that is a quadratic form in some categories, with matrices for each row."""
 
     categories: Ints
-    weights: Floats  # of the quadratic form
-    independent: Floats  # the covariance that independent trials would have
+    root: Floats  # the form's matrix is root·rootᵀ, and often of low rank
+    independent: Floats  # the covariance of rootᵀ·counts if trials were independent
 
 
-def correct_test(
-    null: Solution, full: Solution | None, clusters: Clusters, point: Floats, df: Ints
-) -> RaoScottCorrection:
-    """Compute the correction for a test of a null model against a full one, or the saturated one if None.
+def corrections_of_test(
+    null: Solution, full: Solution | None, clusters: Clusters, df: Ints
+) -> Callable[[Floats], RaoScottCorrection]:
+    """Return a function that corrects the test of a null model against a full or, if None, the saturated one.
 
-    `point` has the null model's coordinates, with every inequality binding that is not clearly slack.
+    Its argument has the null model's coordinates, with every inequality binding that is not clearly slack.
     """
-    normals = tested_normals(null, full, point, df)
+    known: dict[bytes, RaoScottCorrection] = {}
+
+    def correct(point: Floats) -> RaoScottCorrection:
+        normals = tested_normals(null, full, point, df)
+        if (key := normals.tobytes()) not in known:
+            every = np.arange(null.counts.shape[1])
+            parts = []
+            for rows in batches(len(point), len(every) ** 2):
+                fits = null.take(rows), full and full.take(rows)
+                parts.append(_correct_rows(*fits, clusters.restricted_to(every, rows), normals[rows]))
+            known[key] = RaoScottCorrection._make(map(np.concatenate, zip(*parts, strict=True)))
+        return known[key]
+
+    return correct
+
+
+def _correct_rows(
+    null: Solution, full: Solution | None, clusters: Clusters, normals: Floats
+) -> RaoScottCorrection:
     x = _interior_points(null)
     whitening = _whitening(null.totals * null.compiled.probabilities(x))
     misfit = np.nan_to_num((null.counts if full is None else full.expected) - null.expected) * whitening
     x_full = x if full is None else _interior_points(full)
-    projectors = []
+    roots = []
     for categories in _blocks([null] if full is None else [null, full], clusters):
+        kept = _tangent(null, x, whitening, categories, normals)
         if full is None:
             allowed = _saturated_projector(null, whitening, categories)
+            tested = allowed - projector_on(allowed @ kept)
         else:
-            allowed = projector_on(_tangent(full, x_full, whitening, categories))
-        kept = _tangent(null, x, whitening, categories, normals)
-        tested = allowed - projector_on(allowed @ kept)
-        projectors.append((categories, _rotated_to_misfit(tested, misfit[:, categories])))
-    return _correction(projectors, null, whitening, clusters)
+            allowed = orthonormal(_tangent(full, x_full, whitening, categories))
+            every = np.eye(allowed.shape[2]) * allowed.any(axis=1, keepdims=True)
+            tested = allowed @ _basis_of(every - projector_on(allowed.mT @ kept))
+        roots.append((categories, _rotated_to_misfit(tested, misfit[:, categories])))
+    return _correction(roots, null, whitening, clusters)
 
 
 def tested_normals(null: Solution, full: Solution | None, point: Floats, df: Ints) -> Floats:
@@ -125,48 +146,60 @@ def effective_parameters(solution: Solution, clusters: Clusters) -> Floats:
     """Sum the parameters' design effects, as the design-based AIC requires (Lumley & Scott, 2015)."""
     x = _interior_points(solution)
     whitening = _whitening(solution.totals * solution.compiled.probabilities(x))
-    projectors = [
-        (categories, projector_on(_tangent(solution, x, whitening, categories)))
+    roots = [
+        (categories, orthonormal(_tangent(solution, x, whitening, categories)))
         for categories in _blocks([solution], clusters)
     ]
-    correction = _correction(projectors, solution, whitening, clusters)
+    correction = _correction(roots, solution, whitening, clusters)
     return np.asarray(correction.design_effect * correction.directions * (solution.compiled.size > 0))
 
 
 def _correction(
-    projectors: list[tuple[Ints, Floats]], solution: Solution, whitening: Floats, clusters: Clusters
+    roots: list[tuple[Ints, Floats]], solution: Solution, whitening: Floats, clusters: Clusters
 ) -> RaoScottCorrection:
-    """Compute the correction from each block's projector on the tested directions of the whitened counts."""
+    """Compute the correction. Each block's root·rootᵀ projects whitened counts on the tested directions."""
     blocks = (
-        TestedBlock(
+        block_of_counts(
             categories,
-            projector * whitening[:, categories, None] * whitening[:, None, categories],
-            multinomial_covariance(solution.counts[:, categories], solution.compiled.tree_of[categories]),
+            root * whitening[:, categories, None],
+            solution.counts[:, categories],
+            solution.compiled.tree_of[categories],
         )
-        for categories, projector in projectors
+        for categories, root in roots
     )
-    directions = np.sum([np.einsum("rii->r", projector) for _, projector in projectors], axis=0)
-    return rao_scott(blocks, directions, clusters)
+    return rao_scott(blocks, np.sum([(root**2).sum(axis=(1, 2)) for _, root in roots], axis=0), clusters)
+
+
+def block_of_counts(categories: Ints, root: Floats, counts: Floats, tree_of: Ints) -> TestedBlock:
+    """Describe a quadratic form in some whole trees' counts, which are multinomial for independent trials."""
+    first = np.flatnonzero(np.diff(tree_of, prepend=-1))
+    weighted = root * counts[:, :, None]
+    sums = np.add.reduceat(weighted, first, axis=1)
+    means = sums / np.maximum(np.add.reduceat(counts, first, axis=1), 1e-300)[:, :, None]
+    return TestedBlock(categories, root, root.mT @ weighted - sums.mT @ means)
 
 
 def rao_scott(blocks: Iterable[TestedBlock], directions: Floats, clusters: Clusters) -> RaoScottCorrection:
     """Compute the correction of a statistic that tests so many directions, in blocks that are independent."""
     independent, spread = np.zeros((2, len(directions)))
     strata, shares, squares, multinomial_shares = [], [], [], []
-    for categories, weights, trials in blocks:
-        independent += (weights * trials).sum(axis=(1, 2))
-        covariance = np.zeros((2, *trials.shape))
+    for categories, root, trials in blocks:
+        independent += np.einsum("rii->r", trials)
+        covered = np.zeros((2, *root.shape))  # the covariance times the root, of participants and of items
         for stratum in clusters.restricted_to(categories).strata:
-            within = (slice(None), stratum.categories[:, None], stratum.categories)
-            product = weights[within] @ stratum.covariance
-            covariance[int(stratum.of_items)][within] += stratum.covariance
+            local = root[:, stratum.categories]
+            weights = local @ local.mT
+            product = weights @ stratum.covariance
+            covered[int(stratum.of_items)][:, stratum.categories] += stratum.covariance @ local
             strata.append(stratum)
             shares.append(np.einsum("rii->r", product)[:, None])
             squares.append((product * product.mT).sum(axis=(1, 2))[:, None])
-            multinomial_shares.append((weights[within] * stratum.multinomial).sum(axis=(1, 2)))
-        items_add = (weights * (covariance[1] - trials)).sum(axis=(1, 2)) > 0
-        product = weights @ (covariance[0] + (covariance[1] - trials) * items_add[:, None, None])
-        spread += (product * product.mT).sum(axis=(1, 2))
+            multinomial_shares.append((weights * stratum.multinomial).sum(axis=(1, 2)))
+        covariance = root.mT @ covered[0]
+        if covered[1].any():
+            of_items = root.mT @ covered[1] - trials
+            covariance += of_items * (np.einsum("rii->r", of_items) > 0)[:, None, None]
+        spread += (covariance**2).sum(axis=(1, 2))
     independent = np.where(independent > _NEGLIGIBLE, independent, 0)
     variance = Clusters(strata).combine(shares, squares, independent[:, None])
     directions = np.maximum(np.round(directions), 1)
@@ -202,19 +235,18 @@ def _small_group_factor(strata: list[Stratum], shares: list[Floats], multinomial
     return np.where((plain > _NEGLIGIBLE).all(axis=0), np.maximum(factor, 1), 1)
 
 
-def _rotated_to_misfit(projector: Floats, misfit: Floats) -> Floats:
-    """Rotate a projector as little as possible, so that it contains the difference between the two fits.
+def _rotated_to_misfit(root: Floats, misfit: Floats) -> Floats:
+    """Rotate the projector root·rootᵀ as little as possible, to contain the difference between the two fits.
 
     In large samples it contains that already. It does not where the model is strongly curved, or where a
     parameter that is not tested rests on a boundary in one fit, and then the misfit is the better guide.
     """
     length = np.linalg.norm(misfit, axis=1, keepdims=True)
     actual = misfit / np.maximum(length, _NO_MISFIT) * (length > _NO_MISFIT)
-    nearest = (projector @ actual[:, :, None])[:, :, 0]
-    length = np.linalg.norm(nearest, axis=1, keepdims=True)
+    nearest = actual[:, None] @ root
+    length = np.linalg.norm(nearest, axis=2, keepdims=True)
     nearest = nearest / np.maximum(length, _NEGLIGIBLE) * (length > _NEGLIGIBLE)
-    without_nearest = projector - nearest[:, :, None] * nearest[:, None]
-    return np.asarray(without_nearest + actual[:, :, None] * actual[:, None])
+    return np.concatenate([root - root @ nearest.mT * nearest, actual[:, :, None]], axis=2)
 
 
 def _blocks(solutions: list[Solution], clusters: Clusters) -> list[Ints]:
@@ -302,8 +334,37 @@ def _normals(compiled: CompiledModel, point: Floats, gaps: list[Expression], *, 
 
 def projector_on(columns: Floats) -> Floats:
     """Return the orthogonal projector on the span of some columns, each of length at most 1."""
-    if not columns.size:
-        return np.zeros((*columns.shape[:2], columns.shape[1]))
-    basis, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
-    basis = basis * (singular_values > _NEGLIGIBLE)[:, None, :]
+    basis = orthonormal(columns)
     return np.asarray(basis @ basis.mT)
+
+
+def orthonormal(columns: Floats) -> Floats:
+    """Return orthonormal columns with the same span, and columns of zeros where the rank is lower.
+
+    Each of the given columns has a length of at most 1. Where they are clearly independent, the Cholesky
+    factor of their Gram matrix does what the far slower singular value decomposition would.
+    """
+    if not columns.size:
+        return columns
+    gram = columns.mT @ columns + 1e-12 * np.eye(columns.shape[2])  # The ridge lets every factor exist.
+    inverse = np.linalg.inv(np.linalg.cholesky(gram))
+    basis = columns @ inverse.mT
+    if (doubtful := ~((inverse**2).sum(axis=(1, 2)) < _WELL_CONDITIONED)).any():
+        left, singular_values, _ = np.linalg.svd(columns[doubtful], full_matrices=False)
+        basis[doubtful] = 0
+        basis[doubtful, :, : left.shape[2]] = left * (singular_values > _NEGLIGIBLE)[:, None, :]
+    return np.asarray(basis)
+
+
+def _basis_of(projector: Floats) -> Floats:
+    """Return as few columns as the projector's rank, which span it, by a pivoted Cholesky decomposition."""
+    rows = np.arange(len(projector))
+    left = np.einsum("rii->ri", projector).copy()
+    ranks = np.round(left.sum(axis=1))
+    basis = np.zeros((*left.shape, int(ranks.max())))
+    for k in range(basis.shape[2]):
+        pivot = left.argmax(axis=1)
+        column = projector[rows, pivot] - (basis[:, :, :k] @ basis[rows, pivot, :k, None])[:, :, 0]
+        basis[:, :, k] = column / np.sqrt(np.where(k < ranks, left[rows, pivot], np.inf))[:, None]
+        left -= basis[:, :, k] ** 2
+    return basis

@@ -217,14 +217,18 @@ def curvature(solution: Solution, component: Component, rows: slice | Ints) -> C
     normals = np.nan_to_num(component.gaps.jacobian(x)) * scale[:, None, :]
 
     # With the other bounds released, downward curvature is no ridge: it leads out of the box.
-    eigenvalues, directions = spectrum(hessian, pressed, normals * (multipliers > _PRESSING)[:, :, None])
+    pressing = multipliers > _PRESSING
+    eigenvalues, directions = spectrum(hessian, pressed, normals * pressing[:, :, None])
     released = directions * (np.abs(eigenvalues) < _FLAT)[:, None, :]
     unconstrained = ~multipliers.any(axis=1, keepdims=True)
     idle = ~pressed & (np.abs(np.einsum("rii->ri", hessian)) < _FLAT) & unconstrained
     active = component.gaps(x) <= TOUCHING
-    eigenvalues, directions = spectrum(hessian, at_bound, normals * active[:, :, None])
+    if (more := (at_bound != pressed).any(axis=1) | (active != pressing).any(axis=1)).any():
+        held_too = hessian[more], at_bound[more], normals[more] * active[more, :, None]
+        eigenvalues[more], directions[more] = spectrum(*held_too)
     held = directions * (eigenvalues < _FLAT)[:, None, :]
     flat = np.concatenate([released, held, np.eye(x.shape[1]) * idle[:, None, :]], axis=2)
+    flat = flat[:, :, flat.any(axis=(0, 1))]
     not_estimable = np.linalg.norm(gradients @ flat, axis=2) > 1e-3 * np.linalg.norm(gradients, axis=2)
 
     # half·halfᵀ is the inverse Hessian.
@@ -268,11 +272,15 @@ def spectrum(hessian: Floats, held: Bools, normals: Floats) -> tuple[Floats, Flo
     The other moves appear with eigenvalue 1 and a zero vector.
     """
     identity = np.eye(held.shape[1])
+    if not normals.any():
+        eigenvalues, directions = np.linalg.eigh(
+            np.where(held[:, :, None] | held[:, None], identity, hessian)
+        )
+        return eigenvalues, directions * ~held[:, :, None]
     allowed = identity * ~held[:, None, :]
-    if normals.any():
-        normals = normals @ allowed
-        normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-300)
-        allowed = allowed - np.linalg.pinv(normals, rtol=1e-8) @ normals
+    normals = normals @ allowed
+    normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-300)
+    allowed = allowed - np.linalg.pinv(normals, rtol=1e-8) @ normals
     eigenvalues, directions = np.linalg.eigh(allowed @ hessian @ allowed + identity - allowed)
     return eigenvalues, allowed @ directions
 

@@ -196,13 +196,8 @@ def lower_on_cube(component: Component, lowering: Lowering, u: Sequence[int]) ->
 
 def log_product(graph: Graph, factors: Sequence[int]) -> int:
     """Add the log of a product to a graph. Four factors at a time neither overflow nor need many logs."""
-    logs = []
-    for first in range(0, len(factors), 4):
-        multiplied = ONE
-        for factor in factors[first : first + 4]:
-            multiplied = graph.mul(multiplied, factor)
-        logs.append(graph.apply(op.LOG, multiplied))
-    return graph.total(logs)
+    firsts = range(0, len(factors), 4)
+    return graph.total(graph.apply(op.LOG, graph.product(factors[first : first + 4])) for first in firsts)
 
 
 def _decompose(graph: Graph, matrix: Entries, size: int) -> tuple[list[int], Entries]:

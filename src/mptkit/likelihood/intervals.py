@@ -31,6 +31,7 @@ _MAX_STEPS = 60
 _MAX_STALLS = 3
 _MAX_SEARCHES = 4
 _DISTINCT = 1e-3  # optima that differ by less in a quantity, relative to its size, have no gap between them
+_OTHER_OPTIMUM = 0.01  # a coordinate that differs by more, relative to its size, is at another optimum
 _PROBES = np.array([4, 2, 6, 1, 3, 5, 7]) / 8  # where to seek a gap, as shares of the way between two optima
 
 # Gives the factor on the cut-off at a point, from the counts and those expected at the estimate and there.
@@ -157,7 +158,7 @@ class _Endpoints:
     """
 
     fit: _ComponentFit
-    side: float  # −1 or 1
+    side: Floats  # −1 or 1
     row: Ints  # among the fit's
     quantity: Ints  # among the component's
     origin: Floats  # the quantity's value at an optimum
@@ -168,13 +169,13 @@ class _Endpoints:
     def distance(self, ends: Ints, x: Floats) -> Floats:
         """Return how far outward the quantity is at x."""
         values = self.fit.component.values(x)[np.arange(len(ends)), self.quantity[ends]]
-        return np.asarray(self.side * (values - self.origin[ends]))
+        return np.asarray(self.side[ends] * (values - self.origin[ends]))
 
     def penalised_data(self, ends: Ints, weight: Floats, target: Floats) -> Floats:
         """Return the data of the penalised problem, with each target given as a distance."""
         penalties = np.zeros((len(ends), 2, len(self.fit.component.quantities)))
         penalties[np.arange(len(ends)), 0, self.quantity[ends]] = weight
-        penalties[np.arange(len(ends)), 1, self.quantity[ends]] = self.origin[ends] + self.side * target
+        penalties[np.arange(len(ends)), 1, self.quantity[ends]] = self.origin[ends] + self.side[ends] * target
         return np.hstack([self.fit.data[self.row[ends]], penalties.reshape(len(ends), -1)])
 
     def descend(self, data: Floats, x: Floats) -> LocalOptima:
@@ -185,11 +186,12 @@ class _Endpoints:
         """Return how far the objective may have risen at x."""
         return self.rise[ends] * self.fit.factor(self.row[ends], x)
 
-    def root(self, ends: Ints, x: Floats, allowed: Floats) -> Floats:
-        """Return the root of the relative rise at x: 0 at the estimate, 1 at the limit, and nearly linear."""
-        rows = self.row[ends]
-        value = self.fit.component.problem.values(self.fit.data[rows], x)
-        return np.sqrt(np.maximum(value - self.fit.minimum[rows], 0) / allowed)
+    def root(self, ends: Ints, value: Floats, allowed: Floats) -> Floats:
+        """Return the root of the relative rise to a value of the objective.
+
+        It is 0 at the estimate and 1 at the limit, and nearly linear in the distance.
+        """
+        return np.sqrt(np.maximum(value - self.fit.minimum[self.row[ends]], 0) / allowed)
 
 
 class _Optima(NamedTuple):
@@ -199,6 +201,7 @@ class _Optima(NamedTuple):
     excess: Floats  # (rows, optima): the objective, less its least value
     values: Floats  # (rows, optima, quantities)
     within: Bools  # (rows, optima, quantities): whether it belongs to the quantity's confidence set
+    contested: Bools  # (rows, coordinates): those that differ from the estimate at an optimum in any set
 
 
 def lower_limits(solution: Solution, estimates: Estimates, critical: Floats | float) -> Floats:
@@ -228,7 +231,7 @@ def _profile_limits(
     """
     shape = estimates.value.shape
     result = _Limits(np.full(shape, np.nan), np.full(shape, np.nan), [])
-    sides = [(-1.0, result.lower), (1.0, result.upper)] if both_sides else [(-1.0, result.lower)]
+    sides = np.array([-1.0, 1.0][: 1 + both_sides])[:, None, None]
     rises = critical / 2 * estimates.inflation
     guesses = np.sqrt(critical) * estimates.se
     for component in estimates.components:
@@ -244,10 +247,12 @@ def _profile_limits(
             value = estimates.value[rows, columns]
             rise = np.where(np.isfinite(value), rises[rows, columns], np.nan)
             optima = _optima(fit, x, *solution.other_optima(component, rows), rise)
-            for side, limit in sides:
-                room = side * (ranges[:, int(side > 0)] - value)
-                distance = _outer_distances(fit, optima, side, value, room, rise, guesses[rows, columns])
-                limit[rows, columns] = np.clip(value + side * distance, *ranges.T)
+            room = sides * (ranges.T[: len(sides), None] - value)
+            distances = _outer_distances(fit, optima, sides, value, room, rise, guesses[rows, columns])
+            for limits, found in zip(
+                (result.lower, result.upper), np.clip(value + sides * distances, *ranges.T), strict=False
+            ):
+                limits[rows, columns] = found
             if both_sides:
                 result.gaps.extend(
                     gap._replace(row=rows.start + gap.row, quantity=int(columns[gap.quantity]))
@@ -267,25 +272,38 @@ def _optima(fit: _ComponentFit, x: Floats, others: Floats, objective: Floats, ri
         row, optimum = worse[batch].T
         factor[row, optimum] = fit.factor(row, points[row, optimum])
     within = (excess / factor)[:, :, None] < rise[:, None]
-    return _Optima(points, excess, fit.component.values(points), within)
+    differs = np.abs(points - x[:, None]) > _OTHER_OPTIMUM * (1 + np.abs(x[:, None]))
+    contested = (differs & within.any(axis=2, keepdims=True)).any(axis=1)
+    return _Optima(points, excess, fit.component.values(points), within, contested)
 
 
 def _batches(fit: _ComponentFit, ends: int) -> Iterable[slice]:
     size = len(fit.component.coordinates) + len(fit.component.quantities) + fit.data.shape[1]
-    return batches(ends, FEWEST_STARTS * size)
+    return batches(ends, FEWEST_STARTS * len(fit.component.coordinates) + size)
 
 
 def _outer_distances(
-    fit: _ComponentFit, optima: _Optima, side: float, value: Floats, room: Floats, rise: Floats, guess: Floats
+    fit: _ComponentFit,
+    optima: _Optima,
+    sides: Floats,
+    value: Floats,
+    room: Floats,
+    rise: Floats,
+    guess: Floats,
 ) -> Floats:
-    """Find the distance from each estimate to its limit, which lies beyond the last optimum on that side."""
-    last = np.where(optima.within, np.nan_to_num(side * optima.values), -np.inf).argmax(axis=1)
-    distance = np.full(value.shape, np.nan)
-    wanted = np.argwhere(rise > 0)
+    """Find the distance from each estimate to its limits, which lie beyond the last optimum on each side.
+
+    `room` and the result have the shape (sides, rows, quantities), and `sides` is −1 or 1 along that axis.
+    """
+    values = np.nan_to_num(optima.values)
+    last = np.array([np.where(optima.within, side * values, -np.inf).argmax(axis=1) for side in sides])
+    distance = np.full(room.shape, np.nan)
+    wanted = np.argwhere(np.broadcast_to(rise > 0, room.shape))
     for batch in _batches(fit, len(wanted)):
-        row, quantity = at = tuple(wanted[batch].T)
-        ends = _Endpoints(fit, side, row, quantity, value[at], room[at], np.full(len(row), np.inf), rise[at])
-        distance[at] = _find_limits(ends, optima.x[row, last[at]], guess[at])
+        side, row, quantity = at = tuple(wanted[batch].T)
+        cells, outside = (row, quantity), np.full(len(row), np.inf)
+        ends = _Endpoints(fit, sides.ravel()[side], *cells, value[cells], room[at], outside, rise[cells])
+        distance[at] = _find_limits(ends, optima.x[row, last[at]], guess[cells], optima.contested)
     return distance
 
 
@@ -305,7 +323,7 @@ def _gaps(fit: _ComponentFit, optima: _Optima, rise: Floats) -> Iterator[_Gap]:
         left, right = order[case, place], order[case, place + 1]
         span = steps[case, place]
         origin = values[row, left, quantity]
-        upward = _Endpoints(fit, 1.0, row, quantity, origin, span, span, rise[row, quantity])
+        upward = _Endpoints(fit, np.ones(len(row)), row, quantity, origin, span, span, rise[row, quantity])
         outside = _point_in_gap(upward, optima.x[row, left])
         split = np.flatnonzero(np.isfinite(outside))
         if not len(split):
@@ -314,8 +332,11 @@ def _gaps(fit: _ComponentFit, optima: _Optima, rise: Floats) -> Iterator[_Gap]:
         edges = []
         for side, optimum, reach in ((1.0, left, outside), (-1.0, right, span - outside)):
             origin, room = values[row, optimum[split], quantity], reach[split]
-            ends = _Endpoints(fit, side, row, quantity, origin, room, room, rise[row, quantity])
-            edges.append(origin + side * _find_limits(ends, optima.x[row, optimum[split]], room / 4))
+            ends = _Endpoints(
+                fit, np.full(len(row), side), row, quantity, origin, room, room, rise[row, quantity]
+            )
+            distance = _find_limits(ends, optima.x[row, optimum[split]], room / 4, optima.contested)
+            edges.append(origin + side * distance)
         for r, k, start, end in zip(row.tolist(), quantity.tolist(), *edges, strict=True):
             if start >= end:  # The two pieces meet, on different branches of the profile.
                 continue
@@ -338,21 +359,28 @@ def _point_in_gap(ends: _Endpoints, x: Floats) -> Floats:
         target = share * ends.room[live]
         weight = _PENALTY_WEIGHT**2 * 2 * ends.rise[live] / ends.room[live] ** 2
         data = ends.penalised_data(live, weight, target)
-        found = search_from(ends.fit.component.penalised, data, x[live], ends.fit.options)
+        found = ends.descend(
+            data, search_from(ends.fit.component.penalised, data, x[live], ends.fit.options)[0]
+        )
         too_high = found.value - ends.fit.minimum[ends.row[live]] > ends.allowed(live, found.x)
         outside[live[too_high]] = target[too_high]
     return outside
 
 
-def _find_limits(ends: _Endpoints, x: Floats, guess: Floats) -> Floats:
-    """Follow the profile to each limit, search for a better optimum there, and go on while that helps."""
+def _find_limits(ends: _Endpoints, x: Floats, guess: Floats, contested: Bools) -> Floats:
+    """Follow the profile to each limit, search for a better optimum there, and go on while that helps.
+
+    In a joint model of many groups, the search is in the quantity's own group, and in any whose coordinates
+    are `contested`.
+    """
+    component = ends.fit.component
     size = 1 + np.abs(ends.origin)
     width = np.where(guess > 0, np.minimum(guess, size), 0.05 * size)
     live = np.arange(len(x))
-    distance, stalled = _follow_profile(ends, live, x, width)
+    distance, arrived, stalled = _follow_profile(ends, live, x, width)
     for _ in range(_MAX_SEARCHES):
         live = live[distance[live] < ends.room[live]]
-        if ends.fit.component.problem.trials is not None:  # which has no search from random starts
+        if component.problem.trials is not None:  # which has no search from random starts
             live = live[stalled[live]]
         if not len(live):
             break
@@ -361,29 +389,36 @@ def _find_limits(ends: _Endpoints, x: Floats, guess: Floats) -> Floats:
         # The search may stall where the quantity has no slope, as a·b at (0, 0). A distant target frees it.
         target = distance[live] + width[live] / np.where(stalled[live], 1, _PENALTY_WEIGHT)
         data = ends.penalised_data(live, weight, target)
-        x[live] = search_from(ends.fit.component.penalised, data, x[live], ends.fit.options).x
-        further, stalled[live] = _follow_profile(ends, live, x, width)
+        doubtful = component.supports[ends.quantity[live]] | contested[ends.row[live]]
+        x[live], improved = search_from(component.penalised, data, x[live], ends.fit.options, doubtful)
+        again = improved | ~arrived[live]
+        if not len(live := live[again]):
+            break
+        x[live] = ends.descend(data[again], x[live]).x
+        further, arrived[live], stalled[live] = _follow_profile(ends, live, x, width)
         gained = (further > distance[live] + 1e-4 * width[live]) & (further < ends.outside[live])
         live = live[gained]
         distance[live] = further[gained]
     return distance
 
 
-def _follow_profile(ends: _Endpoints, which: Ints, x: Floats, guess: Floats) -> tuple[Floats, Bools]:
+def _follow_profile(ends: _Endpoints, which: Ints, x: Floats, guess: Floats) -> tuple[Floats, Bools, Bools]:
     """Follow the branch of the profile through x to the limit, by a safeguarded Newton's method.
 
     x is moved along. The limit lies between `inner` and `outer`. A step that moves neither is a stall, and
     raises the penalty's weight: the quantity may be at the end of its range, or just held by a steep slope.
 
     Returns:
-        The distance to each limit, and whether the search ended in a stall.
+        The distance to each limit, whether the rise there is the one allowed, and whether the search ended
+        in a stall.
     """
     start = x[which]
-    starts_inside = ends.root(which, start, ends.allowed(which, start)) < 1
+    value = ends.fit.component.problem.values(ends.fit.data[ends.row[which]], start)
+    starts_inside = ends.root(which, value, ends.allowed(which, start)) < 1
     inner = np.where(starts_inside, np.maximum(ends.distance(which, start), 0), 0)
     outer = ends.outside[which]
     answer = inner.copy()
-    stalls = np.zeros(len(which))
+    stalls, has_arrived = np.zeros(len(which)), np.zeros(len(which), bool)
     goal = np.maximum(guess[which], 1.02 * inner)
     expected_slope = 2 * ends.rise[which] / goal  # the slope that is expected at the goal
     live = np.flatnonzero(inner < ends.room[which])
@@ -399,8 +434,8 @@ def _follow_profile(ends: _Endpoints, which: Ints, x: Floats, guess: Floats) -> 
         reached = np.isfinite(found.value)
         at = np.where(reached, ends.distance(rows, found.x), width)
         rise = ends.allowed(rows, found.x)
-        root = np.where(reached, ends.root(rows, found.x, rise), np.inf)
         slope = weight * (target - at)
+        root = ends.root(rows, found.value - slope * (target - at) / 2, rise)  # without the penalty
         inside = root < 1
 
         moved = np.where(inside, at - inner[live], outer[live] - at) > 1e-9 * width
@@ -415,12 +450,12 @@ def _follow_profile(ends: _Endpoints, which: Ints, x: Floats, guess: Floats) -> 
             goal[live] = np.where(trusted, newton, fallback)
             expected_slope[live] = np.where(trusted, slope / root, 2 * rise / goal[live])
 
-        arrived = (np.abs(root - 1) < 1e-3) & (np.abs(newton - at) < 0.01 * width)
+        arrived = has_arrived[live] = (np.abs(root - 1) < 1e-3) & (np.abs(newton - at) < 1e-3 * width)
         unbounded = low > _UNBOUNDED * (1 + np.abs(ends.origin[rows]))
         answer[live] = np.where(arrived, newton, np.where(unbounded, np.inf, low))
         exhausted = (low >= ends.room[rows]) | (high - low < 1e-7 * width) | (stalls[live] >= _MAX_STALLS)
         live = live[~(arrived | unbounded | exhausted)]
-    return answer, (stalls >= _MAX_STALLS) & np.isinf(outer)
+    return answer, has_arrived, (stalls >= _MAX_STALLS) & np.isinf(outer)
 
 
 def _small_count_factor(counts: Floats, fitted: Floats, expected: Floats, largest: float) -> Floats:

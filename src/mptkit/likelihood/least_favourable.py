@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mptkit.arrays import Bools, Floats, Ints, batches
-from mptkit.engine.multistart import FEWEST_STARTS, rounding_error, search
-from mptkit.likelihood.compiled import TOUCHING, Component, at_bounds
+from mptkit.arrays import Bools, Floats, batches
+from mptkit.engine.constrained import Problem
+from mptkit.engine.multistart import FEWEST_STARTS, MANY_BLOCKS, rounding_error, search
+from mptkit.likelihood.compiled import TOUCHING, at_bounds
 from mptkit.likelihood.estimates import estimate
 from mptkit.likelihood.intervals import lower_limits
 from mptkit.likelihood.objectives import LeastSquares
@@ -48,10 +49,14 @@ def least_favourable(null: Solution, design_effect: Floats | float = 1.0) -> tup
     for component in null.compiled.components:
         if not len(component.coordinates):
             continue
-        for batch in batches(len(fitted), len(component.coordinates) ** 2 + len(component.categories)):
+        problem, size = component.problem, len(component.coordinates)
+        by_blocks = problem.block_of is not None and problem.block_of.max() >= MANY_BLOCKS
+        bind = _bind_bounds_by_blocks if by_blocks else _bind_bounds
+        for batch in batches(len(fitted), size * (16 if by_blocks else size) + len(component.categories)):
             rows = fitted[batch]
             cells = np.ix_(rows, component.coordinates)
-            x, moved = _bind_bounds(null, component, rows, point[cells], held[cells], allowed[rows])
+            data, _ = null.of_component(component, rows)
+            x, moved = bind(problem, data, point[cells], held[cells], allowed[rows], null.options.threads)
             point[cells] = x
             binding[rows] |= moved
     return point, binding
@@ -96,22 +101,49 @@ def _bind_limits(null: Solution, limits: list[Limit], design_effect: Floats | fl
 
 
 def _bind_bounds(
-    null: Solution, component: Component, rows: Ints, x: Floats, held: Bools, allowed: Floats
+    problem: Problem, data: Floats, x: Floats, held: Bools, allowed: Floats, threads: int
 ) -> tuple[Floats, Bools]:
     """Put coordinates on their bounds, the nearest first, while each raises the objective by under `allowed`.
 
     Those that are `held`, or on a bound already, stay in place. Returns the points, and which have moved.
     """
-    data, _ = null.of_component(component, rows)
-    bounds = np.concatenate([component.box.lower, component.box.upper])
-    size, threads = x.shape[1], null.options.threads
-    held = held | at_bounds(x, component.box.lower, component.box.upper)
-    costs = _approximate_costs(component, data, x, held)
+    held = held | at_bounds(x, problem.box.lower, problem.box.upper)
+    costs = _approximate_costs(problem, data, x, held)
     costs[~(costs < _SCREEN * allowed[:, None])] = np.inf
+    return x, _try_bounds(problem, data, x, held, allowed, threads, costs)
+
+
+def _bind_bounds_by_blocks(
+    problem: Problem, data: Floats, x: Floats, held: Bools, allowed: Floats, threads: int
+) -> tuple[Floats, Bools]:
+    """Do as `_bind_bounds` for a joint model of many groups: the shared coordinates, and then all groups.
+
+    One group among many hardly moves the shared coordinates, so these stay fixed for the groups.
+    """
+    assert problem.block_of is not None
+    held = held | at_bounds(x, problem.box.lower, problem.box.upper)
+    distances = _distances(problem, x)
+    order = np.where(np.tile(held | (problem.block_of >= 0), 2), np.inf, distances)
+    moved = _try_bounds(problem, data, x, held, allowed, threads, order)
+    for part in problem.block_problems:
+        rows, blocks = np.indices((len(x), len(part.variables))).reshape(2, -1)
+        cells = rows[:, None], part.variables[blocks]
+        own = part.data(data, x, rows, blocks)
+        x[cells], changed = _bind_bounds(part.problem, own, x[cells], held[cells], allowed[rows], threads)
+        moved[rows[changed]] = True
+    return x, moved
+
+
+def _try_bounds(
+    problem: Problem, data: Floats, x: Floats, held: Bools, allowed: Floats, threads: int, costs: Floats
+) -> Bools:
+    """Try each bound of finite cost, the cheapest first. Change x and `held`, and tell which rows moved."""
+    bounds = np.concatenate([problem.box.lower, problem.box.upper])
+    size = x.shape[1]
     moved = np.zeros(len(x), bool)
     if np.isinf(costs).all():
-        return x, moved
-    value = component.problem.values(data, x)
+        return moved
+    value = problem.values(data, x)
     while len(live := np.flatnonzero(np.isfinite(costs).any(axis=1))):
         nearest = costs[live].argmin(axis=1)
         costs[live, nearest] = np.inf
@@ -120,12 +152,11 @@ def _bind_bounds(
         start[np.arange(len(live)), nearest % size] = bounds[nearest]
         pinned[np.arange(len(live)), nearest % size] = True
         # Most bounds rule out a category that was observed, and need no fit.
-        possible = np.flatnonzero(np.isfinite(component.problem.values(data[live], start)))
+        possible = np.flatnonzero(np.isfinite(problem.values(data[live], start)))
         if not len(possible):
             continue
         tried, pinned = live[possible], pinned[possible]
-        optima = component.problem.descend(data[tried], start[possible, None], 1e-10, threads, pinned)
-        found = optima.best()
+        found = problem.descend(data[tried], start[possible, None], 1e-10, threads, pinned).best()
         # A bound that costs nothing is the end of a ridge, along which the probabilities do not change.
         rise = found.value - value[tried]
         binds = (rise > _NO_COST + rounding_error(found.value)) & (rise < allowed[tried])
@@ -135,19 +166,23 @@ def _bind_bounds(
         held[bound] = pinned[binds]
         moved[bound] = True
         costs[bound] = np.where(np.tile(held[bound], 2), np.inf, costs[bound])
-    return x, moved
+    return moved
 
 
-def _approximate_costs(component: Component, data: Floats, x: Floats, held: Bools) -> Floats:
+def _distances(problem: Problem, x: Floats) -> Floats:
+    """Return how far each coordinate is from its lower bound, and then from its upper bound."""
+    return np.hstack([x - problem.box.lower, problem.box.upper - x])
+
+
+def _approximate_costs(problem: Problem, data: Floats, x: Floats, held: Bools) -> Floats:
     """Approximate the cost of each coordinate's lower bound, and then of each upper bound.
 
     The cost is half the Wald statistic, and is infinite for a coordinate that is `held`.
     """
-    _, hessian = component.problem.lagrangian(data, x, np.zeros((len(x), len(component.constraints))))
+    _, hessian = problem.lagrangian(data, x, np.zeros((len(x), problem.n_constraints)))
     hessian = np.where(held[:, :, None] | held[:, None, :] | ~np.isfinite(hessian), 0, hessian)
     diagonal = np.einsum("rii->ri", hessian)
     diagonal += 1e-9 * (1 + np.abs(diagonal))  # so that a ridge has a large variance, and not none
     variance = np.abs(np.einsum("rii->ri", np.linalg.inv(hessian)))
-    distance = np.hstack([x - component.box.lower, component.box.upper - x])
     with np.errstate(all="ignore"):
-        return np.where(np.tile(held, 2), np.inf, distance**2 / np.tile(2 * variance, 2))
+        return np.where(np.tile(held, 2), np.inf, _distances(problem, x) ** 2 / np.tile(2 * variance, 2))

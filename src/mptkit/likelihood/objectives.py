@@ -5,6 +5,7 @@ depends on the counts alone, is half the statistic times `scale`.
 """
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from mptkit.arrays import Floats
 from mptkit.engine import graph as op
-from mptkit.engine.graph import Graph
+from mptkit.engine.graph import ZERO, Graph
 from mptkit.errors import InputError, unknown
 
 
@@ -27,9 +28,16 @@ class Divergence:
     def name(self) -> str:
         return "likelihood" if self.power == 0 else f"Cressie-Read divergence with lambda = {self.power:.4g}"
 
-    def terms(self, graph: Graph, probabilities: list[int]) -> tuple[list[int], list[int]]:
-        """Add the objective to a graph. Return its input nodes, and a term for each category."""
+    def terms(
+        self, graph: Graph, probabilities: list[int], nonnegative: Container[int] = ()
+    ) -> tuple[list[int], list[int]]:
+        """Add the objective to a graph. Return its input nodes, and the terms of which it is the sum.
+
+        `nonnegative` has nodes that are known to be so, which can make the terms simpler.
+        """
         weights = graph.inputs(len(probabilities))
+        if self.power == 0:
+            return weights, _weighted_logs(graph, weights, probabilities, nonnegative)
         safe = [graph.guard(weight, p) for weight, p in zip(weights, probabilities, strict=True)]
         if self.power == -1:
             observed = graph.inputs(len(probabilities))
@@ -39,7 +47,7 @@ class Divergence:
             shapes = [graph.mul(p, graph.apply(op.LOG, ratio)) for p, ratio in zip(safe, ratios, strict=True)]
             return [*weights, *observed], list(map(graph.mul, weights, shapes))
         exponent = graph.constant(-self.power)
-        shapes = [graph.power(p, exponent) if self.power else graph.apply(op.LOG, p) for p in safe]
+        shapes = [graph.power(p, exponent) for p in safe]
         return weights, list(map(graph.mul, weights, shapes))
 
     def data(self, counts: Floats, totals: Floats) -> Floats:
@@ -69,7 +77,9 @@ class LeastSquares:
     name: ClassVar[str] = "least squares"
     scale: ClassVar[float] = 1000.0  # to the size of a likelihood, for which the tolerances are set
 
-    def terms(self, graph: Graph, probabilities: list[int]) -> tuple[list[int], list[int]]:
+    def terms(
+        self, graph: Graph, probabilities: list[int], nonnegative: Container[int] = ()
+    ) -> tuple[list[int], list[int]]:
         weights, observed = graph.inputs(len(probabilities)), graph.inputs(len(probabilities))
         triples = zip(weights, probabilities, observed, strict=True)
         squares = [graph.quadratic_penalty(weight, graph.sub(p, o)) for weight, p, o in triples]
@@ -106,6 +116,25 @@ def choose_objective(choice: str | float) -> Objective:
         raise InputError(f"lambda must be between -10 and 10, not {choice}")
     # So near a limit, the general formula would lose more digits than it gains.
     return Divergence(next((limit for limit in (0.0, -1.0) if abs(power - limit) < 1e-6), power))
+
+
+def _weighted_logs(
+    graph: Graph, weights: list[int], probabilities: list[int], nonnegative: Container[int]
+) -> list[int]:
+    """Return terms that add up to Σ weight · log(probability).
+
+    The log of a product is a sum of logs. So a factor that cannot be negative gets a term of its own, with
+    the weights of all categories that have it. Such a term adds nothing off the Hessian's diagonal, which
+    saves most in a deep tree.
+    """
+    weight_of: dict[int, int] = {}
+    for weight, probability in zip(weights, probabilities, strict=True):
+        factors, others = graph.factors_among(probability, nonnegative)
+        if others:
+            factors.append(graph.product(others) if factors else probability)
+        for factor in factors:
+            weight_of[factor] = graph.add(weight_of.get(factor, ZERO), weight)
+    return [graph.mul(w, graph.apply(op.LOG, graph.guard(w, factor))) for factor, w in weight_of.items()]
 
 
 def _proportions(counts: Floats, totals: Floats) -> Floats:

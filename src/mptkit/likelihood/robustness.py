@@ -160,12 +160,14 @@ def homogeneity_in_groups(
             f"'{of}' never varies within a group, a participant or a level of `within`, so nothing can be "
             "permuted; name a column that does, such as that of the items"
         )
-    firsts = np.unique(cell, return_index=True)[1]
+    cell, firsts = combined([cell, pooled.group_of])
     rule = choose_stopping_rule(draws, int(member.max()) + 1, 1)
-    counts = joint_sums(data, pooled, cell)
-    slices = pooled.model.spec.tree_slices
-    trees = [[slices[tree] for tree in group.trees] for group in pooled.groups] or [slices]
-    result = _permutation_test(counts, member[firsts], stratum[firsts], trees, rule, seed)
+    counts, member, stratum = data.sums(cell), member[firsts], stratum[firsts]
+    groups = []
+    for rows in positions_by_label(pooled.group_of[firsts]):
+        trees = (counts[rows, tree] for tree in data.spec.tree_slices)
+        groups.append([_contingency_table(own, member[rows], stratum[rows]) for own in trees if own.any()])
+    result = _permutation_test(groups, rule, seed, whole=not (counts % 1).any())
     if not result.df:
         members = "participants" if of is None else f"levels of '{of}'"
         raise InputError(f"a test of homogeneity needs several {members} in a group, and responses that vary")
@@ -173,24 +175,19 @@ def homogeneity_in_groups(
 
 
 def _permutation_test(
-    counts: Floats,
-    member: Ints,
-    stratum: Ints,
-    groups: Sequence[Sequence[slice]],
-    rule: StoppingRule,
-    seed: int,
+    groups: Sequence[Sequence[_ContingencyTable]], rule: StoppingRule, seed: int, *, whole: bool
 ) -> HomogeneityTest:
     """Test Pearson's X² of members by categories by permuting within each stratum.
 
     The first statistic is summed over all trees, and each further one over the trees of one of the `groups`.
+    Only counts that are `whole` numbers can be permuted.
     """
     from scipy.special import chdtrc
 
     tables: list[tuple[list[int], _ContingencyTable]] = []  # each with the statistics that it adds to
     df, x2 = np.zeros((2, len(groups) + 1))
-    for number, tree in ((number, tree) for number, trees in enumerate(groups, 1) for tree in trees):
-        table = _contingency_table(counts[:, tree], member, stratum) if counts[:, tree].any() else None
-        if table is not None and min(table.expected.shape) > 1:
+    for number, table in ((number, table) for number, trees in enumerate(groups, 1) for table in trees):
+        if min(table.expected.shape) > 1:
             tables.append(([0, number], table))
             df[[0, number]] += (table.expected.shape[0] - 1) * (table.expected.shape[1] - 1)
             x2[[0, number]] += _pearson_x2(table, [cells[None] for _, cells in table.strata])[0]
@@ -199,7 +196,7 @@ def _permutation_test(
     sizes = (table.expected.size + sum(cells.size for _, cells in table.strata) for _, table in tables)
     size = max([len(df), *sizes])
     tally = SequentialPValues(rule, len(df))
-    live = (df > 0) & (not (counts % 1).any())
+    live = (df > 0) & whole
     tally.p[~live] = np.nan
     done = 0
     while live.any() and done < rule.most:

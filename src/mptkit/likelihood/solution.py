@@ -1,13 +1,13 @@
 """The maximum-likelihood fit of each row of counts, and its goodness of fit: G², X², AIC and BIC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from mptkit.arrays import Bools, Floats, Ints, batches
-from mptkit.engine.constrained import ROUGH_TOLERANCE, SAME_OPTIMUM
+from mptkit.engine.constrained import ROUGH_TOLERANCE
 from mptkit.engine.multistart import (
     FEWEST_STARTS,
     SearchOptions,
@@ -16,6 +16,7 @@ from mptkit.engine.multistart import (
     polish,
     rounding_error,
     search,
+    search_replicates,
 )
 from mptkit.likelihood.compiled import CompiledModel, Component
 from mptkit.likelihood.objectives import LIKELIHOOD, Objective
@@ -51,6 +52,11 @@ class Solution:
         """The expected count of each category."""
         return np.where(self.totals > 0, self.totals * self.probabilities, 0.0)
 
+    def take(self, rows: slice) -> "Solution":
+        """Return the fit of some of the rows."""
+        arrays = ("counts", "totals", "x", "multipliers", "value", "starts", "confirmed")
+        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+
     def excess_over(self, full: "Solution") -> Floats:
         """Return ΔG², or its counterpart under another objective, against a full model's fit."""
         return _to_statistic(self.compiled.objective, self.value, -full.value)
@@ -82,7 +88,8 @@ def solve(
 ) -> Solution:
     """Fit the model to each row of counts, searching for the best optimum from many starts.
 
-    Where optima tie, a row takes the one that a descent from its point in `near` reaches.
+    For replicates, `near` has the point that each was drawn from. Where optima tie, a row takes the one that
+    a descent from there reaches.
     """
     rows = len(counts)
     totals = compiled.totals(counts)[:, compiled.tree_of]
@@ -95,12 +102,12 @@ def solve(
     for component in compiled.components:
         for batch in batches(rows, first * len(component.coordinates) + len(component.categories)):
             data = component.data(counts[batch], totals[batch])
-            outcome = search(component.problem, data, first, options)
-            if near is not None:
-                start = near[batch][:, None, component.coordinates]
-                found = component.problem.descend(data, start, ROUGH_TOLERANCE, options.threads)
-                outcome.best.value[:] += SAME_OPTIMUM
-                outcome.best.improve(np.arange(len(data)), found.best())
+            if near is None:
+                outcome = search(component.problem, data, first, options)
+            else:
+                outcome = search_replicates(
+                    component.problem, data, near[batch, component.coordinates], options
+                )
             best = polish(component.problem, data, outcome.best, options)
             x[batch, component.coordinates] = best.x
             multipliers[batch, component.constraints] = best.multipliers
@@ -125,7 +132,7 @@ def refit(
             data = component.data(counts[batch], totals[batch])
             x = start[batch, component.coordinates]
             if thorough:
-                value[batch] += search(component.problem, data, FEWEST_STARTS, options, x).best.value
+                value[batch] += search_replicates(component.problem, data, x, options).best.value
             else:
                 found = component.problem.descend(data, x[:, None], ROUGH_TOLERANCE, options.threads)
                 value[batch] += found.value[:, 0]

@@ -29,7 +29,7 @@ from mptkit.likelihood.clusters import (
     Stratum,
     multinomial_covariance,
 )
-from mptkit.likelihood.design_effects import RaoScottCorrection, correct_test
+from mptkit.likelihood.design_effects import RaoScottCorrection, corrections_of_test
 from mptkit.likelihood.pvalues import stopping_rule_for_alpha
 from mptkit.likelihood.solution import solve
 from mptkit.limits import MAX_SIMULATED_IN_ONE, MAX_SIMULATED_IN_TURN, MAX_WHOLE, check_size
@@ -233,7 +233,7 @@ class PowerProblem:
         test = self.test(self.expected_counts, SamplingUnit(Clusters(strata)))
         null = test.null.solution
         full = None if test.full is None else test.full.solution
-        return correct_test(null, full, test.null.unit.clusters or Clusters([]), null.x, test.df)
+        return corrections_of_test(null, full, test.null.unit.clusters or Clusters([]), test.df)(null.x)
 
     def reasons_to_simulate(self) -> tuple[str, ...]:
         """List the reasons, if any, why the noncentral χ² or F distribution does not hold."""
@@ -489,9 +489,10 @@ def _rejection_rate(
         remedy = f"simulate fewer, or {_WITHOUT_SIMULATION}"
         generator.check_values_drawn(replicates, MAX_SIMULATED_IN_TURN, remedy)
     block_size = _BLOCK_SIZE
-    if problem.unit == PERSON:  # Each data set then has a covariance matrix of the categories.
+    if problem.unit == PERSON:  # Each data set then has a covariance matrix of each group's categories.
         generator.check_values_drawn(1, MAX_SIMULATED_IN_ONE, _WITHOUT_SIMULATION)
-        block_size = max(1, min(_BLOCK_SIZE, BATCH // len(generator.model.categories) ** 2))
+        covariances = len(generator.groups) * len(generator.base.categories) ** 2
+        block_size = max(1, min(_BLOCK_SIZE, BATCH // covariances))
     rng = np.random.default_rng([problem.settings.options.seed, Stream.POWER])
     rejected = 0
     for first in range(0, replicates, block_size):

@@ -7,9 +7,9 @@ the loosest of the rows' limits as a bound, which the optimiser handles better. 
 distribution may also move ever further out of it, so each tree must keep some probability inside.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,8 +48,6 @@ _ON_LIMIT = 1.01  # a scale or a distance within this factor of its limit is on 
 _COLLAPSED = 3.0  # a distribution whose scales are all within this factor of their limits has collapsed
 _FAR = 1e100  # stands for the smallest value where there is no trial
 
-T = TypeVar("T")
-
 
 class DataLimit(NamedTuple):
     """A scale that must stay above a least value, or a shift that must stay below the smallest value."""
@@ -66,7 +64,6 @@ class MeasuredModel(CompiledModel):
         data: The trials of each row.
         mixtures: The branches of each category.
         windowed: With a window, the branches of each tree. Otherwise it is empty.
-        known: What its components have computed, for others with the same trees to reuse.
     """
 
     mixtures: list[Mixture]
@@ -80,7 +77,6 @@ class MeasuredModel(CompiledModel):
         spec = model.spec
         self.data = _no_trials(model) if data is None else data.with_measures(spec.measures)
         self.window = window_of(spec.measures, self.data.trials.window)
-        self.known: dict[object, Any] = {}
         if like is not None:
             self.mixtures, self.windowed, self.unit = like.mixtures, like.windowed, like.unit
             self._like = like  # whose tapes are found again as long as it lives
@@ -148,7 +144,7 @@ class MeasuredComponent(Component):
     def __init__(
         self, whole: MeasuredModel, members: ComponentIndices, quantities: Sequence[Expression]
     ) -> None:
-        super().__init__(whole.model, LIKELIHOOD, members, quantities)
+        super().__init__(whole, members, quantities)
         self._whole = whole
         self._mixtures = [whole.mixtures[category] for category in self.categories.tolist()]
         self.densities: dict[Density, list[int]] = {}
@@ -192,14 +188,6 @@ class MeasuredComponent(Component):
         kept, place = data.in_categories(self.categories)
         trials = data.trials.take(kept)
         return self.pack(trials.row, place, trials.values, data.weights[kept], data.n_rows)
-
-    def _once(self, name: object, compute: Callable[[], T]) -> T:
-        """Compute something only once for all components that differ in nothing but their quantities."""
-        key = (name, self.categories.tobytes(), self.coordinates.tobytes())
-        if key not in self._whole.known:
-            self._whole.known[key] = compute()
-        value: T = self._whole.known[key]
-        return value
 
     def thinned(self, most: int) -> TrialSets:
         """Return about `most` of each row's trials, spread evenly over the values in each category."""
@@ -352,9 +340,6 @@ class MeasuredComponent(Component):
         ]
 
     def _problem(self, penalised: list[Expression]) -> Problem:
-        return self._once(tuple(penalised), partial(self._new_problem, penalised))
-
-    def _new_problem(self, penalised: list[Expression]) -> Problem:
         lowering = self._lowering()
         graph = lowering.graph
         data = graph.inputs(self.rows.shape[1])

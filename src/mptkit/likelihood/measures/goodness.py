@@ -16,11 +16,10 @@ from mptkit.arrays import Floats, Ints
 from mptkit.likelihood.clusters import (
     StratumCounts,
     estimate_clusters,
-    multinomial_covariance,
     positions_by_label,
 )
 from mptkit.likelihood.compiled import CompiledModel
-from mptkit.likelihood.design_effects import RaoScottCorrection, TestedBlock, rao_scott
+from mptkit.likelihood.design_effects import RaoScottCorrection, block_of_counts, orthonormal, rao_scott
 from mptkit.likelihood.identifiability import Identifiability
 from mptkit.likelihood.measures.data import Members
 from mptkit.likelihood.measures.solution import MeasuredSolution
@@ -123,13 +122,8 @@ def _slopes(solution: MeasuredSolution, measure: int, cuts: Floats) -> Floats:
 
 def _orthonormal(columns: Floats) -> Floats:
     """Return orthonormal columns with the same span, and columns of zeros where the rank is lower."""
-    if not columns.size:
-        return columns
     lengths = np.linalg.norm(columns, axis=1, keepdims=True)
-    basis, singular_values, _ = np.linalg.svd(
-        columns / np.where(lengths > _NEGLIGIBLE, lengths, np.inf), False
-    )
-    return np.asarray(basis * (singular_values > _NEGLIGIBLE)[:, None, :])
+    return orthonormal(columns / np.where(lengths > _NEGLIGIBLE, lengths, np.inf))
 
 
 def correct_goodness_of_fit(solution: MeasuredSolution, fits: list[BinnedFit]) -> RaoScottCorrection:
@@ -149,9 +143,8 @@ def correct_goodness_of_fit(solution: MeasuredSolution, fits: list[BinnedFit]) -
     for joint in positions_by_label(np.array(list(components(range(len(every_tree)), links).values()))):
         fit, cells = fits[joint[0] // size], joint % size
         whitening = _whitening(fit.expected[0, cells])
-        weights = _residual_projector(fit, cells, tree_of[cells]) * np.outer(whitening, whitening)
-        independent = multinomial_covariance(fit.observed[:, cells], tree_of[cells])
-        blocks.append(TestedBlock(joint, weights[None], independent))
+        root = whitening[:, None] * _residual_projector(fit, cells, tree_of[cells])
+        blocks.append(block_of_counts(joint, root[None], fit.observed[:, cells], tree_of[cells]))
     return rao_scott(blocks, np.sum([fit.df for fit in fits], axis=0, dtype=float), clusters)
 
 

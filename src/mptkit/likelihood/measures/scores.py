@@ -164,5 +164,6 @@ def correct_by_scores(full: MeasuredSolution, untested: Floats, clusters: Cluste
     kept = root.T @ untested
     kept /= np.maximum(np.linalg.norm(kept, axis=0), 1e-300)
     tested = np.diag(root.any(axis=0).astype(float)) - projector_on(kept[None])[0]
-    block = TestedBlock(np.arange(size), (whitening @ tested @ whitening.T)[None], (root @ root.T)[None])
+    weights = whitening @ tested
+    block = TestedBlock(np.arange(size), weights[None], (weights.T @ root @ root.T @ weights)[None])
     return rao_scott([block], np.array([tested.trace()]), clusters)
