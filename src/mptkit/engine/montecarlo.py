@@ -143,20 +143,26 @@ def _stretch(
 
 
 def draw_counts(
-    probabilities: Floats, totals: Floats, trees: Sequence[slice], rng: np.random.Generator
+    probabilities: Floats,
+    totals: Floats,
+    trees: Sequence[slice],
+    rng: np.random.Generator,
+    *,
+    by_numpy: bool = False,
 ) -> Floats:
     """Draw a product-multinomial data set for each row.
 
     `probabilities` has the shape (rows, categories), and `totals` the shape (rows, trees). A fractional
-    total is rounded, but not down to 0.
+    total is rounded, but not down to 0. Data that a seed must reproduce in later versions are drawn
+    `by_numpy`, however many they are.
     """
     trials = np.where(totals > 0, np.maximum(np.rint(totals), 1), 0).astype(np.int64)
     counts = np.zeros(probabilities.shape)
-    if counts.size >= _MANY_COUNTS and trials.max() <= _FEW_TRIALS and probabilities.min() >= 0:
-        p, trials = (np.require(array, float, ["C", "W"]) for array in (probabilities, trials))
+    many = counts.size >= _MANY_COUNTS and not by_numpy
+    if many and trials.max() <= _FEW_TRIALS and probabilities.min() >= 0:
+        p, limits = (np.require(array, float, ["C", "W"]) for array in (probabilities, trials))
         starts = np.array([*(tree.start for tree in trees), counts.shape[1]], np.int64)
-        rng.random(out=counts)
-        _invert_multinomials(p, trials, starts, allocate(2 * counts.shape[1] + 1), counts)
+        _invert_multinomials(p, limits, starts, allocate(2 * counts.shape[1] + 1), rng.random(out=counts))
         return counts
     for t, tree in enumerate(trees):
         rows = trials[:, t] > 0

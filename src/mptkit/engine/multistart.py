@@ -305,10 +305,14 @@ class _BlockSearch:
         everywhere = doubtful[:, self._block_of < 0].any(axis=1, keepdims=True)
         points = self.problem.starts(count, self.seed, batch)
         for part in self.problem.block_problems:
-            rows, blocks = np.nonzero(doubtful[:, part.variables].any(axis=2) | everywhere)
-            starts = points[:, part.variables].swapaxes(0, 1)[blocks]
-            starts[:, 0] = x[rows[:, None], part.variables[blocks]]
-            found = part.problem.descend(
-                part.data(data, x, rows, blocks), starts, ROUGH_TOLERANCE, self.threads
-            )
-            yield rows, part.variables[blocks], found
+            wanted = np.argwhere(doubtful[:, part.variables].any(axis=2) | everywhere)
+            for some in batches(len(wanted), count * part.variables.shape[1]):
+                rows, blocks = wanted[some].T
+                starts = points[:, part.variables].swapaxes(0, 1)[blocks]
+                starts[:, 0] = x[rows[:, None], part.variables[blocks]]
+                own = part.data(data, x, rows, blocks)
+                yield (
+                    rows,
+                    part.variables[blocks],
+                    part.problem.descend(own, starts, ROUGH_TOLERANCE, self.threads),
+                )

@@ -4,10 +4,15 @@ Threads suffice because the compiled kernels release Python's global interpreter
 """
 
 import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from functools import cache
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # Amounts of work, in instructions on one lane, of which a core does some ten billion a second.
 _WORTH_A_THREAD = 4e6
@@ -65,6 +70,33 @@ def run_slices(work: Callable[[int, int], None], size: int, cost: float, grain: 
         for other in others:
             if not other.cancel():
                 other.result()
+
+
+def as_finished(
+    tasks: Iterable[Callable[[], T]], jobs: int, while_waiting: Callable[[], None]
+) -> Generator[T, None, None]:
+    """Run long tasks on `jobs` threads, and yield their results as they finish.
+
+    The calling thread takes the tasks in order, a few ahead of their turn. When it stops, as on an exception
+    from `while_waiting`, the `WATCHER` of the other threads cancels what they are doing.
+    """
+    stopped = threading.Event()
+
+    def unless_stopped(activity: str, done: int, planned: int) -> None:
+        if stopped.is_set():
+            raise CancelledError
+
+    pool = ThreadPoolExecutor(jobs, initializer=WATCHER.set, initargs=(unless_stopped,))
+    try:
+        waiting = iter(tasks)
+        running: set[Future[T]] = set()
+        while running := running | set(map(pool.submit, islice(waiting, 2 * jobs - len(running)))):
+            done, running = wait(running, 0.1, FIRST_COMPLETED)
+            while_waiting()
+            yield from (future.result() for future in done)
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
 
 
 @cache

@@ -139,7 +139,8 @@ def influence_at_boundary(solution: Solution, component: Component, rows: slice)
     jacobian = _whitened_jacobian(component, x, whitening * totals)
     lengths = np.maximum(np.linalg.norm(jacobian, axis=1, keepdims=True), 1e-12)
     gradients = np.nan_to_num(component.values.jacobian(x), posinf=0.0, neginf=0.0) / lengths
-    return np.asarray(gradients @ np.linalg.pinv(jacobian / lengths, rtol=_NEGLIGIBLE) * whitening[:, None])
+    basis, factor = _orthonormalise(jacobian / lengths)
+    return np.asarray(gradients @ factor @ basis.mT * whitening[:, None])
 
 
 def effective_parameters(solution: Solution, clusters: Clusters) -> Floats:
@@ -339,21 +340,26 @@ def projector_on(columns: Floats) -> Floats:
 
 
 def orthonormal(columns: Floats) -> Floats:
-    """Return orthonormal columns with the same span, and columns of zeros where the rank is lower.
+    """Return orthonormal columns with the span of some of length at most 1, and zeros for any lost rank."""
+    return _orthonormalise(columns)[0]
 
-    Each of the given columns has a length of at most 1. Where they are clearly independent, the Cholesky
-    factor of their Gram matrix does what the far slower singular value decomposition would.
+
+def _orthonormalise(columns: Floats) -> tuple[Floats, Floats]:
+    """Return the `orthonormal` columns, and the factor that turns the given columns into them.
+
+    The pseudo-inverse of the columns is factor·basisᵀ. Where they are clearly independent, the Cholesky
+    decomposition of their Gram matrix does what the far slower singular value decomposition would.
     """
-    if not columns.size:
-        return columns
     gram = columns.mT @ columns + 1e-12 * np.eye(columns.shape[2])  # The ridge lets every factor exist.
-    inverse = np.linalg.inv(np.linalg.cholesky(gram))
-    basis = columns @ inverse.mT
-    if (doubtful := ~((inverse**2).sum(axis=(1, 2)) < _WELL_CONDITIONED)).any():
-        left, singular_values, _ = np.linalg.svd(columns[doubtful], full_matrices=False)
-        basis[doubtful] = 0
-        basis[doubtful, :, : left.shape[2]] = left * (singular_values > _NEGLIGIBLE)[:, None, :]
-    return np.asarray(basis)
+    factor = np.linalg.inv(np.linalg.cholesky(gram)).mT
+    basis = columns @ factor
+    if (doubtful := ~((factor**2).sum(axis=(1, 2)) < _WELL_CONDITIONED)).any():
+        left, values, right = np.linalg.svd(columns[doubtful], full_matrices=False)
+        kept = values[:, None] > _NEGLIGIBLE
+        basis[doubtful] = factor[doubtful] = 0
+        basis[doubtful, :, : values.shape[1]] = left * kept
+        factor[doubtful, :, : values.shape[1]] = right.mT / np.where(kept, values[:, None], np.inf)
+    return basis, factor
 
 
 def _basis_of(projector: Floats) -> Floats:

@@ -279,7 +279,7 @@ def _optima(fit: _ComponentFit, x: Floats, others: Floats, objective: Floats, ri
 
 def _batches(fit: _ComponentFit, ends: int) -> Iterable[slice]:
     size = len(fit.component.coordinates) + len(fit.component.quantities) + fit.data.shape[1]
-    return batches(ends, FEWEST_STARTS * len(fit.component.coordinates) + size)
+    return batches(ends, size * (FEWEST_STARTS if fit.component.problem.block_of is None else 2))
 
 
 def _outer_distances(

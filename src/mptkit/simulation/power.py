@@ -6,7 +6,8 @@ distribution holds, the power is the rejection rate in simulated data sets.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
@@ -15,9 +16,10 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtri, chndtr, fdtri, ncfdtr
 
-from mptkit.arrays import BATCH, Floats
+from mptkit.arrays import BATCH, Bools, Floats
 from mptkit.engine.montecarlo import Stream
-from mptkit.engine.threads import Progress
+from mptkit.engine.multistart import SearchOptions
+from mptkit.engine.threads import Progress, as_finished
 from mptkit.errors import InputError, listing
 from mptkit.likelihood.analysis import Analysis, LikelihoodRatioTest, Settings
 from mptkit.likelihood.clusters import (
@@ -494,15 +496,29 @@ def _rejection_rate(
         covariances = len(generator.groups) * len(generator.base.categories) ** 2
         block_size = max(1, min(_BLOCK_SIZE, BATCH // covariances))
     rng = np.random.default_rng([problem.settings.options.seed, Stream.POWER])
-    rejected = 0
-    for first in range(0, replicates, block_size):
-        progress(f"Simulating N = {generator.n:,.0f}", first, replicates)
-        options = problem.settings.options._replace(seed=int(rng.integers(2**62)))
+    firsts = range(0, replicates, block_size)
+    jobs = problem.settings.options.threads
+
+    def rejections(options: SearchOptions, counts: Floats, unit: SamplingUnit | None = None) -> Bools:
         block = replace(problem, settings=problem.settings._replace(options=options))
-        datasets = min(block_size, replicates - first)
-        if problem.unit == PERSON:
-            test = block.test(*pool_participants(generator.model, generator.draw_batches(datasets, rng)))
-        else:
-            test = block.test(generator.draw_pooled(datasets, rng))
-        rejected += int((test.rows.p <= alpha).sum())
+        return block.test(counts, unit).rows.p <= alpha
+
+    def blocks() -> Iterator[Callable[[], Bools]]:
+        for first in firsts:
+            report()
+            options = SearchOptions(int(rng.integers(2**62)), -(-jobs // len(firsts)))
+            datasets = min(block_size, replicates - first)
+            if problem.unit == PERSON:
+                drawn = pool_participants(generator.model, generator.draw_batches(datasets, rng))
+                yield partial(rejections, options, *drawn)
+            else:
+                yield partial(rejections, options, generator.draw_pooled(datasets, rng))
+
+    def report() -> None:
+        progress(f"Simulating N = {generator.n:,.0f}", done, replicates)
+
+    rejected = done = 0
+    with closing(as_finished(blocks(), jobs, report)) as results:
+        for block in results:
+            rejected, done = rejected + int(block.sum()), done + len(block)
     return rejected / replicates

@@ -6,11 +6,9 @@ study and the task, so threads and a Dask cluster give the same records, and a s
 separately, a participant.
 """
 
-import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,7 +22,7 @@ from mptkit.data.counts import Counts, MeasuredTrials, Origin, Tally
 from mptkit.data.measures import MeasureOptions, all_measures, with_measures
 from mptkit.data.table import Table
 from mptkit.engine.multistart import SearchOptions
-from mptkit.engine.threads import WATCHER, Progress, quietly
+from mptkit.engine.threads import WATCHER, Progress, as_finished, quietly
 from mptkit.errors import InputError, listing, missing_extra
 from mptkit.hierarchy.build import build
 from mptkit.hierarchy.design import HierarchicalDesign, HierarchyOptions
@@ -162,25 +160,7 @@ def run_on_threads(
     study: RecoveryStudy, tasks: Sequence[Task], jobs: int, while_waiting: Callable[[], None]
 ) -> Generator[Record, None, None]:
     """Run the tasks on `jobs` threads, and yield their records as they finish."""
-    stopped = threading.Event()
-
-    def unless_stopped(activity: str, done: int, planned: int) -> None:
-        if stopped.is_set():
-            raise CancelledError
-
-    pool = ThreadPoolExecutor(jobs, initializer=WATCHER.set, initargs=(unless_stopped,))
-    try:
-        waiting = list(reversed(tasks))
-        running: set[Future[Record]] = set()
-        while waiting or running:
-            while waiting and len(running) < 2 * jobs:
-                running.add(pool.submit(_run_task, study, waiting.pop(), unless_stopped))
-            done, running = wait(running, 0.1, FIRST_COMPLETED)
-            while_waiting()
-            yield from (future.result() for future in done)
-    finally:
-        stopped.set()
-        pool.shutdown(cancel_futures=True)
+    return as_finished((partial(_run_task, study, task) for task in tasks), jobs, while_waiting)
 
 
 def run_on_cluster(
@@ -209,7 +189,7 @@ def run_on_cluster(
             yield future.result()
 
 
-def _run_task(study: RecoveryStudy, task: Task, progress: Progress = quietly) -> Record:
+def _run_task(study: RecoveryStudy, task: Task) -> Record:
     """Simulate the task's data sets and fit every model. Each list in the record has a value per case."""
     generator_name, first, size = task
     generator = study.generators[generator_name]
@@ -222,7 +202,7 @@ def _run_task(study: RecoveryStudy, task: Task, progress: Progress = quietly) ->
             model, data = aligned(model, generator.base, (name, generator_name)), sample
         to_fit = ModelToFit(model, shared)
         if study.method == BAYES:
-            fits[name] = _fit_by_mcmc(study, to_fit, generator, data, seed, progress)
+            fits[name] = _fit_by_mcmc(study, to_fit, generator, data, seed, WATCHER.get())
         elif study.method == MIXED:
             fits[name] = _fit_mixed(study, to_fit, generator, data, seed)
         else:

@@ -157,7 +157,10 @@ class GeneratingModel:
         check_size("the observations in a data set", self.n, MAX_FITTED_OBSERVATIONS, remedy)
 
     def draw(self, datasets: int, rng: np.random.Generator) -> SimulatedData:
-        """Simulate data sets, each with new participants."""
+        """Simulate data sets, each with new participants.
+
+        A saved study is recognised by its first data, so what a seed gives here must not change.
+        """
         self.check_values_drawn(datasets, MAX_SIMULATED, "ask for fewer participants or data sets")
         group = np.repeat(np.arange(len(self.groups)), self.people)
         group_of_row = np.tile(group, datasets)
@@ -175,7 +178,7 @@ class GeneratingModel:
             counts = np.bincount(trials.row * width + trials.category, minlength=len(x) * width).astype(float)
         else:
             probabilities = self.probabilities_in_groups(x, group_of_row)
-            counts = draw_counts(probabilities, sizes, self.base.spec.tree_slices, rng)
+            counts = draw_counts(probabilities, sizes, self.base.spec.tree_slices, rng, by_numpy=True)
         return SimulatedData(counts.reshape(datasets, len(group), -1), group, truth, trials)
 
     def _draw_trials(
@@ -193,9 +196,16 @@ class GeneratingModel:
         return MeasuredTrials(*drawn, model.measures, self.units)
 
     def draw_batches(self, datasets: int, rng: np.random.Generator) -> Iterator[SimulatedData]:
-        """Simulate data sets a few at a time, so that memory does not grow with their number."""
-        for batch in batches(datasets, 4 * self.people.sum() * self.compiled.size):
-            yield self.draw(batch.stop - batch.start, rng)
+        """Simulate counts alone, a few data sets at a time, so that memory does not grow with them."""
+        self.check_values_drawn(1, MAX_SIMULATED, "ask for fewer participants")
+        group = np.repeat(np.arange(len(self.groups)), self.people)
+        width = self.compiled.size if self.participants_differ else len(self.base.categories)
+        for batch in batches(datasets, 4 * len(group) * width):
+            group_of_row = np.tile(group, batch.stop - batch.start)
+            x = self.draw_coordinates(len(group_of_row) if self.participants_differ else 1, rng)
+            probabilities = self.probabilities_in_groups(x, group_of_row)
+            counts = draw_counts(probabilities, self.trials[group_of_row], self.base.spec.tree_slices, rng)
+            yield SimulatedData(counts.reshape(-1, len(group), counts.shape[1]), group, {})
 
     def draw_pooled(self, datasets: int, rng: np.random.Generator) -> Floats:
         """Simulate pooled counts, of shape (data sets, categories of the joint model)."""
@@ -229,8 +239,13 @@ class GeneratingModel:
         return x
 
     def probabilities_in_groups(self, x: Floats, group: Ints) -> Floats:
-        """Compute, for each row of coordinates, the category probabilities in that row's group."""
+        """Compute, for each row of coordinates, the category probabilities in that row's group.
+
+        Where participants are alike, one row of coordinates serves for all.
+        """
         size = len(self.base.categories)
+        if not self.participants_differ:
+            return np.asarray(np.clip(self.compiled.probabilities(x[:1]), 0, 1).reshape(-1, size)[group])
         probabilities = np.empty((len(x), size))
         for batch in batches(len(x), len(self.model.categories)):
             joint = np.clip(self.compiled.probabilities(x[batch]), 0, 1).reshape(-1, len(self.groups), size)
