@@ -11,6 +11,7 @@ The step is solved for by an LDLᵀ (Cholesky) factorisation within the Hessian'
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -20,7 +21,7 @@ from mptkit.arrays import Bools, Floats, Ints
 from mptkit.engine import simd
 from mptkit.engine.autodiff import Derivatives
 from mptkit.engine.graph import ZERO, Graph
-from mptkit.engine.jit import helper, kernel
+from mptkit.engine.jit import helper, inlined, kernel
 from mptkit.engine.simd import WIDTH, Mask, allocate, bits, larger, load, muladd, smaller, store, where
 from mptkit.engine.tape import Code, Tape, evaluate, record, run
 from mptkit.engine.threads import run_slices
@@ -170,7 +171,9 @@ def minimise(
     optima = Optima(np.empty((*shape, size)), np.empty(shape), np.empty(shape, bool))
 
     def work(begin: int, stop: int) -> None:
-        rows = map(allocate, [4, *[size] * 5, *[len(entries)] * 2])
+        ends = list(accumulate([0, 4, *[size] * 5, *[len(entries)] * 2]))
+        lanes = allocate(ends[-1])
+        rows = [lanes[start:end] for start, end in pairwise(ends)]
         memory = _Workspace(np.full(WIDTH, -1), tape.registers(), *rows)
         sums = function.sums.workspace(trials, size + data.shape[1]) if function.sums and trials else None
         _newton_iterations(tape.code, tape.outputs, first, offset, jobs, begin, stop, memory, optima, sums)
@@ -227,7 +230,7 @@ def _newton_iterations(
         _propose_step(jobs.lower, jobs.upper, jobs.unit, memory)
 
 
-@helper
+@inlined
 def _start_job(memory: _Workspace, lane: int, job: int, jobs: NewtonJobs) -> None:
     """Load a job's starting point and data into a lane."""
     row, start = divmod(job, jobs.starts.shape[1])
@@ -243,7 +246,7 @@ def _start_job(memory: _Workspace, lane: int, job: int, jobs: NewtonJobs) -> Non
     memory.status[_STEPS, lane] = 0.0
 
 
-@helper
+@inlined
 def _finish_job(memory: _Workspace, lane: int, job: int, max_steps: int, optima: Optima) -> None:
     """Copy a lane's result to its job's place in `optima`."""
     row, start = divmod(job, optima.value.shape[1])

@@ -271,7 +271,7 @@ def _best_split(sample: Sample, node: Node, test: InstabilityTest, rules: Rules)
     def misfit(candidates: Ints, *, thorough: bool) -> Floats:
         counts = np.vstack([left[candidates, :-1], right[candidates, :-1]])
         start = np.broadcast_to(node.solution.x, (len(counts), node.solution.x.shape[1]))
-        value = refit(node.solution.compiled, counts, start, rules.options, thorough=thorough)
+        value, _ = refit(node.solution.compiled, counts, start, rules.options, thorough=thorough)
         return np.asarray(value.reshape(2, -1).sum(axis=0))
 
     if len(allowed) > _SEARCHED_SPLITS:

@@ -307,7 +307,7 @@ def _simulate_statistics(
     counts = draw_counts(p[rows], compiled.totals(null.counts[rows]), compiled.trees, rng)
     # The saturated model's value, until the full model has been fitted.
     reference = -compiled.objective.offset(counts, compiled.totals(counts)[:, compiled.tree_of])
-    value = refit(compiled, counts, point[rows], options, thorough=False)
+    value, x = refit(compiled, counts, point[rows], options, thorough=False)
 
     def half() -> Floats:
         with np.errstate(invalid="ignore"):
@@ -318,17 +318,18 @@ def _simulate_statistics(
 
     def improve(values: Floats, model: CompiledModel, x: Floats, draws: Bools, thorough: bool = True) -> None:
         chosen = np.repeat(draws, row_sets.shape[1])
-        values[chosen] = refit(model, counts[chosen], x[rows[chosen]], options, thorough=thorough)
+        values[chosen], x[chosen] = refit(model, counts[chosen], x[chosen], options, thorough=thorough)
 
     possible = exceeding()
     if full is None:
-        improve(value, compiled, point, possible)
+        improve(value, compiled, x, possible)
         return half()
-    improve(reference, full.compiled, full.x, possible, thorough=False)
+    x_full = full.x[rows]
+    improve(reference, full.compiled, x_full, possible, thorough=False)
     likely = exceeding()
-    improve(value, compiled, point, likely)
-    improve(reference, full.compiled, full.x, possible & ~exceeding())
-    improve(value, compiled, point, exceeding() & ~likely)
+    improve(value, compiled, x, likely)
+    improve(reference, full.compiled, x_full, possible & ~exceeding())
+    improve(value, compiled, x, exceeding() & ~likely)
     return half()
 
 

@@ -119,24 +119,27 @@ def solve(
 
 def refit(
     compiled: CompiledModel, counts: Floats, start: Floats, options: SearchOptions, *, thorough: bool
-) -> Floats:
-    """Return the minimum of the objective for each row of simulated counts.
+) -> tuple[Floats, Floats]:
+    """Return the minimum of the objective for each row of simulated counts, and where it is.
 
     Unless `thorough`, that is only the local minimum which a descent from `start` reaches.
     """
     totals = compiled.totals(counts)[:, compiled.tree_of]
-    value = np.zeros(len(counts))
+    value, x = np.zeros(len(counts)), np.empty(start.shape)
     for component in compiled.components:
         width = FEWEST_STARTS * len(component.coordinates) + len(component.categories)
         for batch in batches(len(counts), width):
             data = component.data(counts[batch], totals[batch])
-            x = start[batch, component.coordinates]
+            warm = start[batch, component.coordinates]
             if thorough:
-                value[batch] += search_replicates(component.problem, data, x, options).best.value
+                found = search_replicates(component.problem, data, warm, options).best
             else:
-                found = component.problem.descend(data, x[:, None], ROUGH_TOLERANCE, options.threads)
-                value[batch] += found.value[:, 0]
-    return value
+                found = component.problem.descend(
+                    data, warm[:, None], ROUGH_TOLERANCE, options.threads
+                ).best()
+            value[batch] += found.value
+            x[batch, component.coordinates] = found.x
+    return value, x
 
 
 def g_squared(solution: Solution) -> Floats:

@@ -55,11 +55,13 @@ def call(operator: str, *operands: Expression) -> Expression:
 
 def names(expression: Expression) -> Iterator[str]:
     """Yield every occurrence of a parameter's name, from left to right."""
-    if isinstance(expression, str):
-        yield expression
-    elif isinstance(expression, Operation):
-        for operand in expression.operands:
-            yield from names(operand)
+    pending = [expression]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, str):
+            yield part
+        elif isinstance(part, Operation):
+            pending += part.operands[::-1]
 
 
 def steep_arguments(expression: Expression) -> list[Expression]:

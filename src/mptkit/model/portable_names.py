@@ -13,6 +13,7 @@ from mptkit.model.specification import Specification
 # R reads these as something other than a name.
 RESERVED = {"if", "else", "repeat", "while", "function", "for", "in", "next", "break", "NULL", "Inf", "NaN"}
 RESERVED |= {"NA", "T", "F", "TRUE", "FALSE", "NA_integer_", "NA_real_", "NA_character_", "NA_complex_"}
+_PLAIN = re.compile(r"[\w.]+")
 
 
 def portable_trees(spec: Specification) -> list[str]:
@@ -42,6 +43,8 @@ def _portable(names: Sequence[str], convert: Callable[[str], str]) -> list[str]:
 
 def _plain(name: str) -> str:
     """Replace punctuation: `hit[0,old]` becomes `hit_0_old`, `old-yes` `old.yes`, and `CS+` `CS_plus`."""
+    if _PLAIN.fullmatch(name) and name not in RESERVED:
+        return name
     word = re.sub(r"(?<=\w)-(?=\w)", ".", name.removesuffix("]").replace('"', ""))
     for sign, spelling in (("+", "plus"), ("-", "minus")):
         word = " ".join(filter(None, re.split(f"({re.escape(sign)})", word))).replace(sign, spelling)
