@@ -218,3 +218,15 @@ def test_the_bootstrap_of_another_fit_is_refused():
     one, other = (mk.fit(binomials("a"), successes(a=yes)) for yes in (30, 31))
     with pytest.raises(mk.InputError, match="another fit"):
         one.summary(bootstrap=other.bootstrap(50))
+
+
+def test_homogeneity_holds_only_each_groups_own_participants():
+    data = simulated_people(size=2000).assign(group=np.arange(2000) % 200)
+    fit = mk.fit(two_ht(), data, by="group", unit="trial")
+    fit.homogeneity(draws=1)
+    tracemalloc.start()
+    result = fit.homogeneity(draws=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.df == 200 * 2 * 9
+    assert peak < 2000 * 200 * 4 * 8 / 4  # a quarter of participants × groups × categories

@@ -368,3 +368,9 @@ def test_a_design_that_no_scenario_has_is_refused():
 def test_a_null_hypothesis_may_move_a_mean_too_near_a_bound_for_its_sd():
     scenario = mk.Scenario(two_ht(), {"d": 0.5, "g": 0.5}, trials=20, people=10, sd={"d": 0.3})
     assert mk.power(scenario, "d = 0.95", simulate=200).power > 0.8
+
+
+def test_simulated_power_does_not_depend_on_the_threads():
+    scenario = mk.Scenario(two_ht(), {"d": 0.6, "g": 0.45}, trials=10, people=12, sigma=0.3)
+    powers = {mk.power(scenario, "g = 0.5", simulate=1200, jobs=jobs).power for jobs in (1, 3)}
+    assert len(powers) == 1

@@ -161,8 +161,8 @@ def draw_counts(
     many = counts.size >= _MANY_COUNTS and not by_numpy
     if many and trials.max() <= _FEW_TRIALS and probabilities.min() >= 0:
         p, limits = (np.require(array, float, ["C", "W"]) for array in (probabilities, trials))
-        starts = np.array([*(tree.start for tree in trees), counts.shape[1]], np.int64)
-        _invert_multinomials(p, limits, starts, allocate(2 * counts.shape[1] + 1), rng.random(out=counts))
+        starts = np.array([*(tree.start for tree in trees), p.shape[1]], np.int64)
+        _invert_multinomials(p, limits, starts, allocate(2 * p.shape[1] + 1), rng.random(out=counts))
         return counts
     for t, tree in enumerate(trees):
         rows = trials[:, t] > 0

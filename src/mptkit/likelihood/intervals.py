@@ -29,9 +29,9 @@ _UNBOUNDED = 1e6  # a limit this many times further than the estimate's size is 
 _LARGE_COUNT = 5.0  # from this count in a category on, the large-sample cut-off holds (Cochran, 1954)
 _MAX_STEPS = 60
 _MAX_STALLS = 3
-_MAX_SEARCHES = 4
+_MAX_SEARCHES = 20
 _DISTINCT = 1e-3  # optima that differ by less in a quantity, relative to its size, have no gap between them
-_OTHER_OPTIMUM = 0.01  # a coordinate that differs by more, relative to its size, is at another optimum
+_NOTABLE = 0.005  # a change in a coordinate, relative to its size, after which other optima may be better
 _PROBES = np.array([4, 2, 6, 1, 3, 5, 7]) / 8  # where to seek a gap, as shares of the way between two optima
 
 # Gives the factor on the cut-off at a point, from the counts and those expected at the estimate and there.
@@ -272,9 +272,12 @@ def _optima(fit: _ComponentFit, x: Floats, others: Floats, objective: Floats, ri
         row, optimum = worse[batch].T
         factor[row, optimum] = fit.factor(row, points[row, optimum])
     within = (excess / factor)[:, :, None] < rise[:, None]
-    differs = np.abs(points - x[:, None]) > _OTHER_OPTIMUM * (1 + np.abs(x[:, None]))
-    contested = (differs & within.any(axis=2, keepdims=True)).any(axis=1)
+    contested = np.asarray((_differs(points, x[:, None]) & within.any(axis=2, keepdims=True)).any(axis=1))
     return _Optima(points, excess, fit.component.values(points), within, contested)
+
+
+def _differs(x: Floats, estimate: Floats) -> Bools:
+    return np.asarray(np.abs(x - estimate) > _NOTABLE * (1 + np.abs(estimate)))
 
 
 def _batches(fit: _ComponentFit, ends: int) -> Iterable[slice]:
@@ -291,19 +294,22 @@ def _outer_distances(
     rise: Floats,
     guess: Floats,
 ) -> Floats:
-    """Find the distance from each estimate to its limits, which lie beyond the last optimum on each side.
+    """Find the distance from each estimate to its limits, following the profile from the estimate.
 
-    `room` and the result have the shape (sides, rows, quantities), and `sides` is −1 or 1 along that axis.
+    Where another optimum within the cut-off lies further out, the profile is followed from the outermost one
+    too. `room` and the result have the shape (sides, rows, quantities). `sides` is −1 or 1 along that axis.
     """
-    values = np.nan_to_num(optima.values)
-    last = np.array([np.where(optima.within, side * values, -np.inf).argmax(axis=1) for side in sides])
+    shifts = np.nan_to_num(optima.values - optima.values[:, :1])
+    distinct = optima.within & (np.abs(shifts) > _DISTINCT * np.maximum(np.abs(optima.values[:, :1]), 1))
+    last = np.array([np.where(distinct, side * shifts, 0).argmax(axis=1) for side in sides])
+    wanted = np.argwhere(np.stack([np.ones(last.shape, bool), last > 0]) & (rise > 0))
     distance = np.full(room.shape, np.nan)
-    wanted = np.argwhere(np.broadcast_to(rise > 0, room.shape))
     for batch in _batches(fit, len(wanted)):
-        side, row, quantity = at = tuple(wanted[batch].T)
-        cells, outside = (row, quantity), np.full(len(row), np.inf)
+        from_last, side, row, quantity = wanted[batch].T
+        at, cells, outside = (side, row, quantity), (row, quantity), np.full(len(row), np.inf)
         ends = _Endpoints(fit, sides.ravel()[side], *cells, value[cells], room[at], outside, rise[cells])
-        distance[at] = _find_limits(ends, optima.x[row, last[at]], guess[cells], optima.contested)
+        found = _find_limits(ends, optima.x[row, from_last * last[at]], guess[cells], optima)
+        np.fmax.at(distance, at, found)
     return distance
 
 
@@ -335,7 +341,7 @@ def _gaps(fit: _ComponentFit, optima: _Optima, rise: Floats) -> Iterator[_Gap]:
             ends = _Endpoints(
                 fit, np.full(len(row), side), row, quantity, origin, room, room, rise[row, quantity]
             )
-            distance = _find_limits(ends, optima.x[row, optimum[split]], room / 4, optima.contested)
+            distance = _find_limits(ends, optima.x[row, optimum[split]], room / 4, optima)
             edges.append(origin + side * distance)
         for r, k, start, end in zip(row.tolist(), quantity.tolist(), *edges, strict=True):
             if start >= end:  # The two pieces meet, on different branches of the profile.
@@ -367,11 +373,11 @@ def _point_in_gap(ends: _Endpoints, x: Floats) -> Floats:
     return outside
 
 
-def _find_limits(ends: _Endpoints, x: Floats, guess: Floats, contested: Bools) -> Floats:
+def _find_limits(ends: _Endpoints, x: Floats, guess: Floats, optima: _Optima) -> Floats:
     """Follow the profile to each limit, search for a better optimum there, and go on while that helps.
 
-    In a joint model of many groups, the search is in the quantity's own group, and in any whose coordinates
-    are `contested`.
+    In a joint model of many groups, the search is in the quantity's own group, and in any that is contested
+    or has moved notably. If a shared coordinate is, or has, it is in all.
     """
     component = ends.fit.component
     size = 1 + np.abs(ends.origin)
@@ -389,7 +395,9 @@ def _find_limits(ends: _Endpoints, x: Floats, guess: Floats, contested: Bools) -
         # The search may stall where the quantity has no slope, as a·b at (0, 0). A distant target frees it.
         target = distance[live] + width[live] / np.where(stalled[live], 1, _PENALTY_WEIGHT)
         data = ends.penalised_data(live, weight, target)
-        doubtful = component.supports[ends.quantity[live]] | contested[ends.row[live]]
+        rows = ends.row[live]
+        moved = _differs(x[live], optima.x[rows, 0])
+        doubtful = component.supports[ends.quantity[live]] | optima.contested[rows] | moved
         x[live], improved = search_from(component.penalised, data, x[live], ends.fit.options, doubtful)
         again = improved | ~arrived[live]
         if not len(live := live[again]):
@@ -452,6 +460,7 @@ def _follow_profile(ends: _Endpoints, which: Ints, x: Floats, guess: Floats) -> 
 
         arrived = has_arrived[live] = (np.abs(root - 1) < 1e-3) & (np.abs(newton - at) < 1e-3 * width)
         unbounded = low > _UNBOUNDED * (1 + np.abs(ends.origin[rows]))
+        x[rows[arrived]] = found.x[arrived]
         answer[live] = np.where(arrived, newton, np.where(unbounded, np.inf, low))
         exhausted = (low >= ends.room[rows]) | (high - low < 1e-7 * width) | (stalls[live] >= _MAX_STALLS)
         live = live[~(arrived | unbounded | exhausted)]
