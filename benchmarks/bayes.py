@@ -14,6 +14,7 @@ import mptkit as mk
 from mptkit.bayes.diagnostics import diagnose
 from mptkit.bayes.packing import pack
 from mptkit.bayes.sampler import CHAINS, Chains, anneal, max_leapfrog_steps, tune
+from mptkit.engine.native import _specialise
 from mptkit.hierarchy.build import build
 from mptkit.hierarchy.design import HierarchyOptions
 
@@ -25,6 +26,7 @@ def timed_fit(model, data, **options):
     """From model text and file to the table of estimates."""
 
     def job():
+        _specialise.cache_clear()  # or a run could borrow the machine code of the one before
         posterior = mk.fit_bayes(model(), data(), progress=False, **options)
         return posterior, posterior.estimates
 

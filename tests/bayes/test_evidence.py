@@ -322,14 +322,20 @@ def test_loo_by_participant_agrees_with_quadrature(population):
     assert table.loc["LOO", "deviance"] == pytest.approx(exact_loo(yes, population), abs=0.3)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::mptkit.TrustWarning")
 def test_a_participant_whose_pareto_k_stays_high_is_predicted_by_a_fit_without_them():
+    """Either estimate has an SD of about 1 for so extreme a participant, so their means are compared."""
     yes = (17, 18, 18, 17, 19, 18, 17, 18, 0)
-    fit = mk.fit_bayes(binomials("a"), one_probability(yes), population="complete-pooling")
+    data = one_probability(yes)
+    fits = [mk.fit_bayes(binomials("a"), data, population="complete-pooling", seed=k) for k in range(50)]
     with pytest.warns(mk.TrustWarning, match="1 of 9 participants"):
-        smoothed = fit.criteria("person", refits=0).loc["LOO"]
-    refitted, exact = fit.criteria("person").loc["LOO"], exact_loo(yes, "complete-pooling")
-    assert (refitted["refitted"], refitted["high_pareto_k"]) == (1, 0)
-    assert abs(refitted["deviance"] - exact) < abs(smoothed["deviance"] - exact) / 2
+        smoothed = pd.DataFrame(fit.criteria("person", refits=0).loc["LOO"] for fit in fits)
+    refitted = pd.DataFrame(fit.criteria("person").loc["LOO"] for fit in fits)
+    assert refitted["refitted"].tolist() == smoothed["high_pareto_k"].tolist()
+    assert not refitted["high_pareto_k"].any()
+    exact = exact_loo(yes, "complete-pooling")
+    assert abs(refitted["deviance"].mean() - exact) < abs(smoothed["deviance"].mean() - exact) / 2
 
 
 def test_a_refit_of_a_population_agrees_with_quadrature():

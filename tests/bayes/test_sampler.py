@@ -2,15 +2,19 @@
 
 from functools import cache
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
 from calibration import ALPHA, SCENARIOS, features, p_values, ranks, simulated
 from scipy import stats
 
+from mptkit.bayes.kernels import algebra
 from mptkit.bayes.kernels import state as tables
+from mptkit.bayes.kernels.hmc import FOURTH_ORDER, SECOND_ORDER
 from mptkit.bayes.packing import pack
-from mptkit.bayes.sampler import Chain
+from mptkit.bayes.sampler import CHAINS, Chain, Chains, _plan_jumps
+from mptkit.engine.simd import WIDTH, allocate, store
 from mptkit.hierarchy.build import build
 from mptkit.hierarchy.design import Draws
 
@@ -25,11 +29,12 @@ MOVES = {
     "shift": tables.SHIFT,
     "shear": tables.SHEAR,
     "HMC": 0,  # it is switched on by the number of leapfrog steps
+    "HMC of the fourth order": 0,
 }
 USED = {
     "crossed effects": list(MOVES),
     "slopes by participant": ["recentre", "spread", "stretch", "shift", "shear", "HMC"],
-    "trait": ["mirror", "spread", "stretch", "swell", "shear", "HMC"],
+    "trait": ["mirror", "spread", "stretch", "swell", "shear", "HMC", "HMC of the fourth order"],
     "uncorrelated": ["spread", "stretch", "HMC"],
     "beta": ["random walk", "redraw", "spread", "stretch", "swell", "shift"],
     "no pooling": ["random walk", "redraw", "mirror"],
@@ -64,6 +69,12 @@ def set_state(chain, design, truth, rng):
         k += size
 
 
+def shuffle_terms(chain, rng):
+    """Give each block's terms a random order in HMC."""
+    firsts = chain.problem.terms["first"]
+    chain.memory.tuning.order[:] = np.lexsort((rng.random(len(firsts)), firsts))
+
+
 @cache
 def before_and_after(scenario, replicates=1200, sweeps=24):
     """A true value is a draw from the posterior of its simulated data, and must be so after any move."""
@@ -79,11 +90,12 @@ def before_and_after(scenario, replicates=1200, sweeps=24):
         tuning = chain.memory.tuning
         tuning.information[:] = rng.exponential(2, tuning.information.shape)
         tuning.step_size[0] = step
+        shuffle_terms(chain, rng)
         for m, move in enumerate(USED[scenario]):
             set_state(chain, design, truths[k : k + 1], rng)
-            chain.schedule = chain.schedule._replace(
-                moves=MOVES[move], leapfrog_steps=4 if move == "HMC" else 0
-            )
+            chain.schedule = chain.schedule._replace(moves=MOVES[move], leapfrog_steps=4 * ("HMC" in move))
+            integrator = FOURTH_ORDER if "fourth" in move else SECOND_ORDER
+            chain.memory = chain.memory._replace(tuning=tuning._replace(integrator=integrator))
             chain.storage = population[m, k : k + 1], effects[m, k : k + 1]
             chain.advance(0, sweeps, sweeps)
     rounded = Draws(truths.population, truths.effects.astype(np.float32), 1)
@@ -124,3 +136,69 @@ def test_each_move_keeps_the_joint_distribution(scenario, move):
     assert np.abs(z).max() < stats.norm.isf(ALPHA / 2 / moved.sum()), np.tile(before.columns, 2)[moved][
         np.abs(z).argmax()
     ]
+
+
+@pytest.mark.parametrize("integrator", [SECOND_ORDER, FOURTH_ORDER])
+@pytest.mark.parametrize("scenario", ["trait", "crossed effects", "logit link", "log and identity links"])
+def test_short_steps_conserve_the_energy(scenario, integrator):
+    """A wrong gradient would leave HMC valid, but slow. The adapted step size reveals the acceptance rate."""
+    design = build(*SCENARIOS[scenario]())
+    rng = np.random.Generator(np.random.SFC64(0))
+    chain = Chain(design, pack(design), rng)
+    chain.memory = chain.memory._replace(tuning=chain.memory.tuning._replace(integrator=integrator))
+    chain.schedule = chain.schedule._replace(moves=0, leapfrog_steps=400)
+    tuning, factors = chain.memory.tuning, []
+    tuning.rate[0] = 0.25
+    for _ in range(20):
+        chain.start()
+        shuffle_terms(chain, rng)
+        tuning.step_size[0] = 1e-4
+        chain.advance(0, 1)
+        factors.append(tuning.step_size[0] / 1e-4)
+    assert np.log(factors) + 0.82 == pytest.approx(1, abs=1e-3)
+
+
+@numba.njit
+def fill_with_draws(rng, shape, gammas, normals, lanes):
+    for i in range(len(gammas)):
+        gammas[i], normals[i] = algebra.gamma(rng, shape), algebra.normal(rng)
+    for i in range(len(lanes)):
+        store(lanes, i, algebra.normals(rng))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [0.3, 1.0, 40.0])
+def test_the_kernels_random_numbers_have_their_distributions(shape):
+    gammas, normals, lanes = np.empty(100_000), np.empty(100_000), allocate(20_000)
+    fill_with_draws(np.random.default_rng(int(shape)), shape, gammas, normals, lanes)
+    assert stats.kstest(gammas, stats.gamma(shape).cdf).pvalue > ALPHA
+    assert stats.kstest(normals, "norm").pvalue > ALPHA
+    assert stats.kstest(lanes.ravel(), "norm").pvalue > ALPHA
+    assert stats.kstest((lanes**2).sum(axis=1), stats.chi2(WIDTH).cdf).pvalue > ALPHA
+    assert np.abs(np.corrcoef(lanes.T) - np.eye(WIDTH)).max() < 5 / np.sqrt(len(lanes))
+
+
+@pytest.mark.parametrize(("draws", "keep"), [(20, slice(0, 12)), (9, slice(1, 12, 2)), (14, slice(3, 12, 4))])
+def test_kept_draws_survive_their_move_within_the_store(draws, keep, monkeypatch):
+    monkeypatch.setattr("mptkit.arrays.BATCH", 100)
+    design = build(*SCENARIOS["trait"]())
+    chains = Chains(design, pack(design), np.random.SeedSequence(0), None, None)
+    chains.reserve(20)
+    chains.make_room(12)
+    chains.draws.effects[:] = np.arange(CHAINS * 12)[:, None]
+    chains.make_room(draws, keep)
+    expected = np.arange(CHAINS * 12).reshape(CHAINS, 12, 1)[:, keep]
+    assert (chains.draws.effects.reshape(CHAINS, draws, -1)[:, : expected.shape[1]] == expected).all()
+
+
+def test_a_jump_that_carries_effects_far_is_favoured_and_none_is_dropped():
+    design = build(*SCENARIOS["trait"]())
+    chains = Chains(design, pack(design), np.random.SeedSequence(0), None, None)
+    tuning = chains.members[0].memory.tuning
+    before = tuning.jump_chances.copy()
+    tuning.jump_counts[0], tuning.jump_counts[1, 0, 2, 1] = 100, 200
+    assert _plan_jumps(chains).tolist() == [True, False, False]
+    assert tuning.jump_chances[0, 2, 1] > 0.8
+    assert tuning.jump_chances[1:] == pytest.approx(before[1:])
+    assert (tuning.jump_chances >= 0.2 * before).all()
+    assert tuning.jump_chances.sum(axis=(1, 2)) == pytest.approx(1)

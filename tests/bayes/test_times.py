@@ -72,6 +72,14 @@ def started(model, data, options):
     return design, chain, Draws(state.coefficients[None].copy(), np.concatenate([[], *effects])[None], 1)
 
 
+def gradient_by_coefficient(chain):
+    """Return the gradient of the log likelihood that an HMC transition leaves if it does not move."""
+    chain.memory.tuning.step_size[0] = 0.0
+    chain.schedule = chain.schedule._replace(moves=0, leapfrog_steps=1)
+    chain.advance(0, 1)
+    return chain.memory.scratch.population_gradient.sum(axis=1)
+
+
 class TestLikelihood:
     @pytest.mark.slow
     @pytest.mark.parametrize("window", [(-np.inf, np.inf), (480, 1400)])
@@ -108,12 +116,12 @@ class TestLikelihood:
         assert chain.log_likelihood() == pytest.approx(
             TrialModel(design).log_likelihood(draw).sum(), abs=1e-7
         )
-        rows, gradient = chain.problem.cells.first_row, chain.memory.scratch.eta_gradient
-        for axis, intercept in design.intercepts.items():
+        for intercept in design.intercepts.values():
             step = 1e-5 * np.outer([1, -1], np.arange(design.n_coefficients) == intercept.span.start)
             moved = Draws(draw.population + step, draw.effects.repeat(2, axis=0), 1)
             up, down = TrialModel(design).log_likelihood(moved).sum(axis=1)
-            assert gradient[rows[axis] : rows[axis + 1]].sum() == pytest.approx((up - down) / 2e-5, abs=1e-3)
+            slope = gradient_by_coefficient(chain)[intercept.span.start]
+            assert slope == pytest.approx((up - down) / 2e-5, abs=1e-3)
 
     def test_counts_need_no_kernel_for_trials(self):
         assert pack(build(two_ht(), COUNTS, HierarchyOptions())).sums is None

@@ -162,7 +162,7 @@ def test_the_name_of_the_cache_depends_on_every_source_of_compiled_code():
     needed = set()
     for path in package.rglob("*.py"):
         text = path.read_text("utf-8")
-        if re.search(r"^\s*@(kernel|helper|inlined)$", text, re.M):
+        if re.search(r"^\s*@(kernel|large_kernel|helper|inlined|outlined)$", text, re.M):
             needed.add(path)
             for node in ast.walk(ast.parse(text)):
                 if isinstance(node, ast.ImportFrom) and node.module.startswith("mptkit"):

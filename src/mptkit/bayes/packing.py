@@ -14,7 +14,7 @@ import numpy as np
 from mptkit.arrays import Bools, Floats, Ints
 from mptkit.bayes.kernels import state as tables
 from mptkit.bayes.trial_packing import compile_trials
-from mptkit.engine import graph as op
+from mptkit.engine.native import specialise
 from mptkit.engine.simd import WIDTH, allocate
 from mptkit.hierarchy.cell_tapes import TapeCells, compile_cells
 from mptkit.hierarchy.design import GroupingFactor, HierarchicalDesign, RandomEffect
@@ -66,7 +66,17 @@ def pack(design: HierarchicalDesign, counts: Floats | None = None) -> Packing:
     sizes = np.array([len(factor.labels) for factor in design.factors]).reshape(-1, 1)
     unpadded = aligned((np.arange(width) < sizes).astype(float))
     problem = tables.PackedDesign(
-        chunks, coefficients, scales, terms, factors, unpadded, stand_ins, weights, weights @ weights.T
+        chunks,
+        coefficients,
+        scales,
+        terms,
+        np.unique(terms["first"]),
+        *_pack_parts(design, coefficients, terms),
+        factors,
+        unpadded,
+        stand_ins,
+        weights,
+        weights @ weights.T,
     )
     return Packing(problem, registers, starting_values(design.frame), sums, cost)
 
@@ -130,7 +140,7 @@ def _pack_random_effects(
                 _fill(records[k], coordinate=term.axis, column=column, entries=block.entry(k - first, 0))
                 _fill(records[k], first_kin=k - term.column, kin=term.interaction.size)
                 _fill(records[k], position=position, **_prior_fields(term))
-                position += rows
+            position += rows * len(block.terms)
             first = stop
     return records
 
@@ -144,6 +154,18 @@ def _prior_fields(term: RandomEffect) -> dict[str, float]:
         gammas = {"alpha_shape": first, "alpha_rate": second, "beta_shape": shape, "beta_rate": rate}
         return {"learnt": True, "family": tables.BETA, **gammas}
     return {"centre": first} if kind == "mu" else {"family": tables.BETA}
+
+
+def _pack_parts(
+    design: HierarchicalDesign, coefficients: tables.Records, terms: tables.Records
+) -> tuple[tables.Records, Ints]:
+    """Return the addends of the linear predictors in order of coordinate, and the first of each."""
+    parts = [(j, record["column"], tables.EVERYONE) for j, record in enumerate(coefficients)]
+    parts += [(k, record["column"], record["grouping"]) for k, record in enumerate(terms)]
+    coordinates = np.concatenate([coefficients["coordinate"], terms["coordinate"]])
+    order = np.argsort(coordinates, kind="stable")
+    firsts = np.searchsorted(coordinates[order], np.arange(len(design.axes) + 1))
+    return np.array(parts, tables.PART)[order], firsts
 
 
 def _pack_stand_ins(
@@ -198,24 +220,25 @@ def _pack_cells(
     axes_of_chunk: list[list[int]] = []
     slots = [np.empty(0, np.int64)]  # the cell in each lane, or −1 in the padding
     count_rows = [np.empty((0, WIDTH))]
+    instructions = [np.empty((0, 5), np.uint32)]
     code = register = output = inputs = rows = 0  # where the next tape or chunk begins in each array
-    for part in parts:
-        cells, axes, data, tape = part
+    for cells, axes, data, tape in parts:
         padding = -len(cells) % WIDTH
         slots.append(np.pad(cells, (0, padding), constant_values=-1))
         padded = np.pad(data, ((0, padding), (0, 0))).reshape(-1, WIDTH, data.shape[1])
         count_rows.append(padded.transpose(0, 2, 1).reshape(-1, WIDTH))
-        logs = np.flatnonzero(tape.code[:, 0] == op.GUARD).max(initial=-1) + 1
-        gradient = part.value_length
-        if design.frame.model.measures:  # The gradient of a density needs all that its value does.
-            logs = gradient
-        sections = (code, code + min(logs, gradient), code + gradient, code + len(tape.code))
+        # With measures, the arguments of the sums over trials follow the gradient.
+        by_axis = range(1, 1 + len(axes))
+        value = specialise(tape.code, np.delete(tape.outputs, by_axis))
+        gradient = specialise(tape.code, tape.outputs[by_axis])
+        instructions += [value, gradient]
+        sections = (code, code + len(value), code + len(value) + len(gradient))
         for _ in padded:
             chunks.append((*sections, register, output, inputs, len(axes), rows, data.shape[1]))
             axes_of_chunk.append(axes)
             inputs += len(axes)
             rows += data.shape[1]
-        code += len(tape.code)
+        code = sections[-1]
         register += tape.n_registers
         output += len(tape.outputs)
     uses = np.zeros((len(design.axes), len(chunks)), bool)
@@ -225,13 +248,14 @@ def _pack_cells(
     slot = np.concatenate(slots)
     slot_levels = np.where(slot >= 0, levels[:, slot], -1)
     packed = tables.PackedCells(
-        code=np.concatenate([np.empty((0, 5), np.uint32), *(part.tape.code for part in parts)]),
+        code=np.concatenate(instructions),
         outputs=np.concatenate([np.empty(0, np.int64), *(part.tape.outputs for part in parts)]),
         chunks=np.array(chunks, tables.CHUNK),
         inputs=row_of.T[uses.T],
         counts=aligned(np.concatenate(count_rows)),
         first_row=np.concatenate([[0], np.cumsum(uses.sum(axis=1))]),
         chunk_of=np.nonzero(uses)[1].copy(),
+        coordinate_of=np.nonzero(uses)[0].copy(),
         uses=uses,
         links=np.array([axis.link.kind for axis in design.axes]),
         columns=aligned(np.where(slot >= 0, columns[:, slot], 0.0)),

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mptkit.arrays import Floats, Ints
+from mptkit.arrays import Bools, Floats, Ints, batches
 from mptkit.bayes.diagnostics import Diagnostics, diagnose
 from mptkit.bayes.kernels import state as tables
+from mptkit.bayes.kernels.hmc import FOURTH_ORDER, SECOND_ORDER
 from mptkit.bayes.kernels.sweep import advance
 from mptkit.bayes.packing import Packing, aligned, pack
 from mptkit.engine.simd import WIDTH, allocate
@@ -37,6 +38,12 @@ _STARTING_ATTEMPTS = 1000
 _WARM_UP = 250  # sweeps
 _LIKELIHOOD_POWERS = np.geomspace(0.003, 1, 9)  # the steps of annealing
 _MOST_EXTRA_VISITS = 16  # to one random effect in a sweep
+_MIRROR_SHARE = 0.7  # of the mode-jumping proposals at first, which are reflections
+_FAR_RATE = 0.3  # levels that one proposal carries far, from which on a term counts as having several modes,
+_FAR_SHARE = 0.003  # provided that they are also this share of its levels
+_LEAST_EFFORT = 0.15  # the share of full visits to a term that HMC and the centred updates mix well
+_TOLERABLE = 12.0  # sweeps for each effective draw of a variance, up to which that is so
+_MANY_EFFECTS = 8000  # beyond which HMC's integrator of the fourth order allows the longer steps
 _MOST_RIDGES = 3
 _SLOW = 2.5  # the variance along a ridge, over half the mean squared change in a sweep
 _RETUNING_SHORTFALL = 10.0  # a first run that is so many times too short becomes part of a longer warm-up
@@ -44,7 +51,7 @@ _SECONDS_PER_CALL = 0.025  # of a kernel, so that Ctrl-C is prompt; the draws do
 
 # Work is counted in rows of η, not in seconds, so that a seed gives the same draws on a slower machine.
 _LEAST_WORK = 2.5e5  # of a chain: a small model is thinned, as the extra precision costs almost nothing
-_MOST_WORK = 4e8  # some ten minutes on two cores
+_MOST_WORK = 4e8  # some minutes on two cores
 _INSTRUCTIONS_PER_ROW = 50  # of a sum over trials, which take about as long as a row of η
 
 
@@ -85,15 +92,16 @@ def sample(
     kept = draws_to_keep(design, settings)
     limit = settings.max_sweeps or max(int(np.clip(_MOST_WORK / work, 10_000, 250_000)), kept)
     thin = int(np.clip(min(_LEAST_WORK / work, limit) / kept, 1, 3))
-    if settings.draws is None:  # keeping fewer draws by default must not shorten the first run
-        thin = max(thin, min(DRAWS, limit) // kept)
+    shortest = 0 if settings.draws else min(DRAWS, limit)  # the first run, even if fewer draws are kept
+    thin = max(thin, shortest // kept)
     warm_up = min(_WARM_UP, limit)
     with ThreadPoolExecutor(min(settings.jobs, CHAINS)) as pool:
         chains = Chains(design, packed, np.random.SeedSequence([settings.seed, stream]), pool, progress)
+        chains.reserve(2 * kept)
         chains.begin("Warming up", 0, warm_up + warm_up // 2)
         anneal(chains, chains.members, warm_up // 2)
         tune(chains, warm_up, n_steps)
-        done, goal = 0, min(kept * thin, limit)
+        done, goal = 0, min(max(kept * thin, shortest), limit)
         task = "Sampling"
         while True:
             # Double the thinning until at most twice `kept` draws remain, and thin the earlier ones too.
@@ -113,7 +121,8 @@ def sample(
             goal = min(max(int(done * np.clip(1.1 * shortfall, 1.25, 3)), done + 2 * thin), limit)
             if shortfall > _RETUNING_SHORTFALL and warm_up <= _WARM_UP and limit > 8 * done:  # at most once
                 chains.begin("Warming up again, for longer", 0, 6 * _WARM_UP)
-                anneal(chains, _stuck_chains(chains), _WARM_UP)
+                if stuck := _stuck_chains(chains):
+                    anneal(chains, stuck, _WARM_UP)
                 tune(chains, 4 * _WARM_UP, 3 * n_steps // 2)
                 warm_up += done + 4 * _WARM_UP
                 done = 0
@@ -129,14 +138,14 @@ def draws_to_keep(design: HierarchicalDesign, settings: SamplerSettings) -> int:
 
 
 def max_leapfrog_steps(design: HierarchicalDesign) -> int:
-    """Return the most leapfrog steps in an HMC transition, or 0 if the population is not normal.
+    """Return the most leapfrog steps (gradients) in an HMC transition, or 0 if the population is not normal.
 
     The step size shrinks with the fourth root of the dimension, so the number of steps grows with it.
     It stops growing at 40, so that the time of a sweep is linear in the number of participants.
     """
     if design.factors and not design.population.is_normal:
         return 0
-    return int(np.clip(5 * (design.n_population + design.n_effects) ** 0.25, 16, 40))
+    return int(np.clip(6 * (design.n_population + design.n_effects) ** 0.25, 16, 40))
 
 
 class Chain:
@@ -218,22 +227,45 @@ class Chains:
         self._pool = pool
         self._progress = progress
         self._seconds_per_sweep = 2 * _SECONDS_PER_CALL
-        self._population: NDArray[Any] = np.empty((CHAINS, 0, design.n_population))
-        self._effects: NDArray[Any] = np.empty((CHAINS, 0, design.n_effects), np.float32)
+        self._length = 0  # the draws of each chain, which follow one another in the first rows of the store
+        self.reserve(0)
         self.begin("", 0, 0)
 
     @property
     def draws(self) -> Draws:
-        rows = CHAINS * self._population.shape[1]
-        population, effects = (a.reshape(rows, a.shape[2]) for a in (self._population, self._effects))
+        population, effects = (rows[: CHAINS * self._length] for rows in self._store)
         return Draws(population, effects, CHAINS)
 
+    def reserve(self, draws: int) -> None:
+        """Replace the store by one for so many draws in each chain. It takes memory only as it is filled."""
+        rows, design = CHAINS * draws, self.design
+        self._store: tuple[NDArray[Any], ...] = (
+            np.empty((rows, design.n_population)),
+            np.empty((rows, design.n_effects), np.float32),
+        )
+
     def make_room(self, draws: int, keep: slice = slice(0)) -> None:
-        """Make room for so many draws in each chain, beginning with the present ones that `keep` selects."""
-        old = self._population[:, keep], self._effects[:, keep]
-        self._population, self._effects = (np.empty((CHAINS, draws, a.shape[2]), a.dtype) for a in old)
-        self._population[:, : old[0].shape[1]], self._effects[:, : old[0].shape[1]] = old
-        for chain, population, effects in zip(self.members, self._population, self._effects, strict=True):
+        """Make room for so many draws in each chain, beginning with the present ones that `keep` selects.
+
+        They move within the store, because a copy would double the peak memory.
+        """
+        kept = np.arange(self._length)[keep]
+        if CHAINS * draws > len(self._store[0]):
+            assert not len(kept)
+            self.reserve(draws)
+        firsts = np.arange(CHAINS)[:, None]
+        sources, targets = (
+            (firsts * self._length + kept).ravel(),
+            (firsts * draws + np.arange(len(kept))).ravel(),
+        )
+        # In this order, no draw is overwritten before it has moved.
+        order = np.concatenate([np.flatnonzero(targets < sources), np.flatnonzero(targets > sources)[::-1]])
+        for rows in self._store:
+            for part in batches(len(order), rows.shape[1]):
+                rows[targets[order[part]]] = rows[sources[order[part]]]
+        self._length = draws
+        for number, chain in enumerate(self.members):
+            population, effects = (rows[number * draws : (number + 1) * draws] for rows in self._store)
             chain.storage = population, effects
 
     def begin(self, task: str, done: int, planned: int) -> None:
@@ -300,18 +332,28 @@ def tune(chains: Chains, sweeps: int, n_steps: int) -> None:
             chain.schedule = chain.schedule._replace(leapfrog_steps=steps)
         chains.advance(0, length, thin)
 
+    def spend_effort_on(terms: Bools) -> None:
+        for tuning in tunings:
+            tuning.effort[:] = np.where(terms, 1.0, _LEAST_EFFORT if n_steps else 1.0)
+
     tunings = [chain.memory.tuning for chain in chains.members]
+    for tuning in tunings:
+        tuning.effort[:], tuning.jump_counts[:] = 1.0, 0.0
     window(0.1, 0.2, 0)
+    _order_terms(chains)
     window(0.15, 0.1, min(n_steps, 1))
     _adapt_mass(tunings, first_step=0.1)
+    spend_effort_on(_plan_jumps(chains))
     window(0.45, 0.05, n_steps, thin=1)
     _adapt_mass(tunings)
-    visits = _plan_visits(chains)
+    visits, is_slow = _plan_visits(chains, with_hmc=n_steps > 0)
+    spend_effort_on(is_slow | _plan_jumps(chains))
     ridges = _find_ridges(chains)
     for chain in chains.members:
         own = None if ridges is None else ridges.repeat(2, axis=0)  # Each is tried twice in a sweep.
         chain.schedule = chain.schedule._replace(visits=visits, ridges=own)
     window(0.3, 0.02, n_steps)
+    spend_effort_on(is_slow | _plan_jumps(chains))
     median_step = np.median([tuning.step_size for tuning in tunings])
     for tuning in tunings:
         tuning.rate[0] = 0.0
@@ -329,6 +371,24 @@ def _stuck_chains(chains: Chains) -> list[Chain]:
     return [chain for chain, mean in zip(chains.members, means, strict=True) if mean < threshold]
 
 
+def _order_terms(chains: Chains) -> None:
+    """Order each block's terms for HMC, beginning with those whose effects the data determine best.
+
+    A term's effects are regressed on those of the earlier terms. If the data said little about those, they
+    would act as latent factors of the later terms, and their correlations would mix slowly.
+    """
+    terms, real = chains.problem.terms, chains.problem.real
+    shares = np.zeros(len(terms))
+    for chain in chains.members:
+        precision = chain.memory.state.precision[
+            np.arange(len(terms)), np.arange(len(terms)) - terms["first"]
+        ]
+        information = np.maximum(chain.memory.tuning.information, 0) * real[terms["factor"]]
+        shares += (information / (information + precision[:, None])).sum(axis=1)
+    for chain in chains.members:
+        chain.memory.tuning.order[:] = np.lexsort((-shares, terms["first"]))
+
+
 def _adapt_mass(tunings: list[tables.Tuning], first_step: float | None = None) -> None:
     """Set HMC's diagonal inverse mass from the moments of all chains, and optionally reset the step size.
 
@@ -344,22 +404,49 @@ def _adapt_mass(tunings: list[tables.Tuning], first_step: float | None = None) -
             tuning.step_size[0] = first_step or tuning.step_size[0]
 
 
-def _plan_visits(chains: Chains) -> Ints:
-    """Return the random effects to visit in a sweep: each once, and again if its variance mixes slowly."""
+def _even_jump_chances(problem: tables.PackedDesign) -> Floats:
+    """Return the chances of the mode-jumping proposals before anything is known about their success."""
+    factors = problem.factors[problem.terms["factor"]]
+    sizes = factors["stop"] - factors["first"]
+    chances = np.zeros((len(sizes), sizes.max(initial=1), 2))
+    for k, size in enumerate(sizes.tolist()):
+        alone = np.arange(size) == k - factors[k]["first"]
+        paired = ~alone / (size - 1) if size > 1 else alone
+        share = 0.0 if problem.terms[k]["family"] == tables.BETA else _MIRROR_SHARE
+        chances[k, :size] = np.column_stack([(1 - share) * (alone + paired * 1.0) / 2, share * paired])
+    return chances
+
+
+def _plan_jumps(chains: Chains) -> Bools:
+    """Favour the mode-jumping proposals that have carried effects far, and return the terms with such."""
+    tunings, levels = [chain.memory.tuning for chain in chains.members], chains.problem.terms["levels"]
+    made, far = np.sum([tuning.jump_counts for tuning in tunings], axis=0)
+    rates = far / (made + 5)  # A few lucky proposals count for little.
+    even = _even_jump_chances(chains.problem)
+    weights = rates**2 + even * _FAR_RATE**2
+    for tuning in tunings:
+        tuning.jump_chances[:] = 0.2 * even + 0.8 * weights / weights.sum(axis=(1, 2), keepdims=True)
+    return np.asarray(rates.max(axis=(1, 2), initial=0) >= np.maximum(_FAR_SHARE * levels, _FAR_RATE))
+
+
+def _plan_visits(chains: Chains, *, with_hmc: bool) -> tuple[Ints, Bools]:
+    """Return the terms to visit in a sweep, each once and again if its variance mixes slowly, and those."""
     terms, draws = chains.problem.terms, chains.draws.population
     each_once = np.arange(len(terms))
-    if len(terms) < 2 or chains.design.population.is_unpooled:
-        return each_once
+    if not len(terms) or chains.design.population.is_unpooled:
+        return each_once, np.ones(len(terms), bool)
     if chains.design.population.is_normal:
         spread = draws[:, terms["entries"] + each_once - terms["first"]]  # the variance
     else:
         spread = draws[:, terms["entries"]] + draws[:, terms["entries"] + 1]  # α + β
     sweeps_per_draw = np.nan_to_num(len(draws) / diagnose(spread, CHAINS).ess, nan=1.0)  # per effective draw
-    extra = np.clip(sweeps_per_draw / max(np.median(sweeps_per_draw), 1.0) - 1, 0, _MOST_EXTRA_VISITS)
+    is_slow = sweeps_per_draw > (_TOLERABLE if with_hmc else 0)
+    usual = max(np.median(sweeps_per_draw), 1.0)
+    extra = np.where(is_slow, np.clip(sweeps_per_draw / usual - 1, 0, _MOST_EXTRA_VISITS), 0.0)
     extra *= min(1.0, (len(terms) + _MOST_EXTRA_VISITS) / max(extra.sum(), 1.0))
     repeats = np.repeat(each_once, extra.astype(int))
     turns = np.arange(len(repeats)) - np.searchsorted(repeats, repeats)
-    return np.concatenate([each_once, repeats[np.argsort(turns, kind="stable")]])
+    return np.concatenate([each_once, repeats[np.argsort(turns, kind="stable")]]), is_slow
 
 
 def _find_ridges(chains: Chains) -> Floats | None:
@@ -401,16 +488,26 @@ def _allocate(design: HierarchicalDesign, packed: Packing) -> tables.ChainState:
     sums = packed.sums
     if sums is not None:
         sums = sums._replace(registers=aligned(sums.registers), vectors=sums.vectors.copy())
-    likelihood = tables.LikelihoodState._make([*likelihoods, aligned(packed.registers), lanes(WIDTH), sums])
-    # HMC's position is the population and then each random effect, all padded. This is 0 in the padding.
+    working = aligned(packed.registers), allocate(len(design.axes)), lanes(WIDTH)
+    likelihood = tables.LikelihoodState._make([*likelihoods, *working, sums])
+    # HMC's position is the population and then each block, a row of lanes for each term in turn.
     population = np.pad(np.ones(design.n_population), (0, -design.n_population % WIDTH))
-    unpadded = np.concatenate([population, *(problem.real[t["factor"], : t["rows"] * WIDTH] for t in terms)])
+    unpadded = population
+    for head in terms[problem.blocks]:
+        real = problem.real[head["factor"]].reshape(-1, WIDTH)[: head["rows"]]
+        unpadded = np.append(unpadded, real.repeat(head["stop"] - head["first"], axis=0))
+    chances, is_shear = _even_jump_chances(problem), np.equal(tables.NONCENTRED_MOVES, tables.SHEAR)
     tuning = tables.Tuning(
         rate=np.zeros(1),
         information=lanes(len(terms), n_levels),
         coefficient_steps=np.where(problem.coefficients["stand_in"] < 0, 0.1, 0.5),
-        term_steps=np.full((len(terms), len(tables.NONCENTRED_MOVES)), 0.2),
+        term_steps=np.where(is_shear, 0.7, np.minimum(0.7 / np.sqrt(terms["levels"][:, None]), 0.2)),
+        effort=np.ones(len(terms)),
+        jump_chances=chances,
+        jump_counts=np.zeros((2, *chances.shape)),
         step_size=np.array([0.01]),
+        order=np.arange(len(terms)),
+        integrator=FOURTH_ORDER if design.n_effects > _MANY_EFFECTS else SECOND_ORDER,
         inverse_mass=aligned(unpadded),
         moments=np.zeros((4, len(unpadded))),
     )
@@ -418,8 +515,12 @@ def _allocate(design: HierarchicalDesign, packed: Packing) -> tables.ChainState:
         levels=lanes(3, n_levels),
         vectors=np.zeros((2, max(side, len(problem.scales)))),
         matrices=np.zeros((2, side, side)),
-        trajectory=lanes(3, len(unpadded)),
-        eta_gradient=allocate(rows),
+        position=lanes(len(unpadded)),
+        momentum=lanes(len(unpadded)),
+        hyperbolic=lanes(2, len(population)),
+        lower=np.zeros((len(terms), block)),
+        population_gradient=allocate(design.n_population),
+        effect_gradient=lanes(len(terms), n_levels),
         end=state(),
     )
     return tables.ChainState(state(), likelihood, tuning, scratch)

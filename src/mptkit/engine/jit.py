@@ -1,5 +1,6 @@
 """Just-in-time compilation with Numba: the decorators for compiled functions, and their disk cache."""
 
+import gc
 import hashlib
 import logging
 import pickle
@@ -15,6 +16,8 @@ import numba
 import platformdirs
 from numba.core import caching, event, serialize
 
+from mptkit.engine.passes import HelperLowering, LargeKernelLowering, OutlinedLowering, compiler_with
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they need no reference counts, which threads would contend for.
@@ -25,7 +28,16 @@ _SOURCES = ("engine/*.py", "bayes/kernels/*.py", "hierarchy/kernels.py", "hierar
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep the result on disk if a folder is writable."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    return _cached(function, numba.njit(**_OPTIONS)(function))
+
+
+def large_kernel(function: F) -> F:
+    """Compile a kernel with less optimisation. That suits one whose long loops are all over lanes."""
+    compiler = compiler_with(LargeKernelLowering)
+    return _cached(function, numba.njit(pipeline_class=compiler, **_OPTIONS)(function))
+
+
+def _cached(function: F, dispatcher: Any) -> F:
     if folder := _cache_folder():
         users_folder = numba.config.CACHE_DIR
         numba.config.CACHE_DIR = folder  # read only while the cache is set up
@@ -39,13 +51,23 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """Compile a function that only kernels call. It is cached as part of them."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Compile a function that only kernels call. It is optimised and cached as part of them."""
+    return _for_kernels(function, HelperLowering)
 
 
 def inlined(function: F) -> F:
-    """Compile a helper into its one caller, so that the helpers that it calls are optimised only once."""
+    """Compile a helper into each of its callers, where a call would cost more than its work."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def outlined(function: F) -> F:
+    """Compile a helper that is never inlined, as its constants would slow down every call of its caller."""
+    return _for_kernels(function, OutlinedLowering)
+
+
+def _for_kernels(function: F, lowering: type) -> F:
+    compiler = compiler_with(lowering)
+    return cast(F, numba.njit(no_cpython_wrapper=True, pipeline_class=compiler, **_OPTIONS)(function))
 
 
 @cache
@@ -126,15 +148,27 @@ def _say_compiling() -> None:
     )
 
 
-class _CompileNotice(event.Listener):  # type: ignore[misc]
-    """Explains the wait. Numba sends this event only when its cache has missed."""
+class _Compilation(event.Listener):  # type: ignore[misc]
+    """Explains the wait, and shortens it by having the garbage collector search each new object only once.
+
+    Numba sends this event only when its cache has missed, and holds its compiler's lock meanwhile.
+    """
+
+    _paused_for: Any = None  # the outermost compilation
 
     def on_start(self, compilation: Any) -> None:
         if compilation.data["dispatcher"].py_func.__module__.startswith("mptkit."):
             _say_compiling()
+            if gc.isenabled():
+                self._paused_for = compilation.data
+                gc.disable()
 
     def on_end(self, compilation: Any) -> None:
-        pass
+        if self._paused_for is not None:
+            gc.collect(0)
+        if compilation.data is self._paused_for:
+            self._paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _Compilation())

@@ -35,8 +35,12 @@ _FLAGS = ir.VectorType(ir.IntType(1), WIDTH)
 _LOG_2 = math.log(2)
 _LOG_2_HEAD, _LOG_2_REST = 0.6931471803691238, 1.9082149292705877e-10  # k·head is exact for a whole k
 _SQRT_2, _SQRT_2_PI = math.sqrt(2), math.sqrt(2 * math.pi)
+_ALL_LANES = int(np.uint64(2**WIDTH - 1).view(np.int64))  # as `bits` gives them
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ATANH_SERIES = tuple(2 / odd for odd in range(19, 0, -2))  # of 2·atanh(s) / s, in s²
 _ROUNDER = 1.5 * 2.0**52  # adding and removing it rounds to a whole number
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))  # Taylor coefficients
+_ROUGH_EXP_SERIES = _EXP_SERIES[-8:]
 _TAIL_CENTRE = 4.0  # the c of `_tail_series`
 _FRACTION_DEPTH = 60  # the terms of the continued fraction in `mills_quotient`
 
@@ -158,6 +162,24 @@ def store(typing: Any, array: Any, row: Any, value: Any) -> Any:
 
 
 @_primitive
+def gather(typing: Any, array: Any, indices: Any, row: Any) -> Any:
+    """Read for each lane the entry of a vector whose index stands in one row of `indices`, all uint32."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data, places = (
+            context.make_array(signature.args[k])(context, builder, values[k]).data for k in (0, 1)
+        )
+        places = builder.gep(places, [builder.mul(values[2], cgutils.intp_t(WIDTH))])
+        lanes = ir.Constant(_DOUBLES, ir.Undefined)
+        for lane in map(ir.IntType(32), range(WIDTH)):
+            place = builder.zext(builder.load(builder.gep(places, [lane])), cgutils.intp_t)
+            lanes = builder.insert_element(lanes, builder.load(builder.gep(data, [place])), lane)
+        return lanes
+
+    return _LANES(array, indices, types.intp), emit
+
+
+@_primitive
 def spread(typing: Any, number: Any) -> Any:
     """Repeat one number in every lane."""
     return _LANES(number), _with_lanes(lambda builder, lanes: lanes)
@@ -210,10 +232,10 @@ def _words(value: int) -> Any:
 
 @_primitive
 def _exponent(typing: Any, a: Any) -> Any:
-    """Return the e in a = m·2^e with 1 ≤ m < 2, for positive normal numbers."""
+    """Return the e in a = m·2^e with √½ ≤ m < √2, for positive normal numbers."""
 
     def emit(builder: Any, lanes: Any) -> Any:
-        biased = builder.lshr(builder.bitcast(lanes, _WORDS), _words(52))
+        biased = builder.lshr(_times_about_root_2(builder, lanes), _words(52))
         shifted = builder.bitcast(builder.or_(biased, _words((1023 + 52) << 52)), _DOUBLES)  # 2^52 + biased
         return builder.fsub(shifted, ir.Constant(_DOUBLES, [2.0**52 + 1023] * WIDTH))
 
@@ -222,13 +244,18 @@ def _exponent(typing: Any, a: Any) -> Any:
 
 @_primitive
 def _mantissa(typing: Any, a: Any) -> Any:
-    """Return the m in a = m·2^e with 1 ≤ m < 2, for positive normal numbers."""
+    """Return the m in a = m·2^e with √½ ≤ m < √2, for positive normal numbers."""
 
     def emit(builder: Any, lanes: Any) -> Any:
-        fraction = builder.and_(builder.bitcast(lanes, _WORDS), _words(2**52 - 1))
-        return builder.bitcast(builder.or_(fraction, _words(1023 << 52)), _DOUBLES)
+        fraction = builder.and_(_times_about_root_2(builder, lanes), _words(2**52 - 1))
+        return builder.bitcast(builder.add(fraction, _words(_ROOT_HALF_BITS)), _DOUBLES)
 
     return _LANES(a), _with_lanes(emit)
+
+
+def _times_about_root_2(builder: Any, lanes: Any) -> Any:
+    """Emit code that adds to the bits of each number what turns those of √½ into those of 1."""
+    return builder.add(builder.bitcast(lanes, _WORDS), _words((1023 << 52) - _ROOT_HALF_BITS))
 
 
 @_primitive
@@ -240,6 +267,25 @@ def _power_of_two(typing: Any, e: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(biased, _WORDS), _words(52)), _DOUBLES)
 
     return _LANES(e), _with_lanes(emit)
+
+
+@_primitive
+def scrambled(typing: Any, seed: Any) -> Any:
+    """Turn the bits of a random float into a uniform number for each lane, strictly between 0 and 1.
+
+    The lanes get the first outputs of the generator SplitMix64 (Steele, Lea & Flood, 2014).
+    """
+
+    def emit(builder: Any, lanes: Any) -> Any:
+        steps = [(lane + 1) * 0x9E3779B97F4A7C15 % 2**64 for lane in range(WIDTH)]
+        z = builder.add(builder.bitcast(lanes, _WORDS), ir.Constant(_WORDS, steps))
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            z = builder.mul(builder.xor(z, builder.lshr(z, _words(shift))), _words(factor))
+        z = builder.xor(z, builder.lshr(z, _words(31)))
+        above_one = builder.bitcast(builder.or_(builder.lshr(z, _words(12)), _words(1023 << 52)), _DOUBLES)
+        return builder.fsub(above_one, ir.Constant(_DOUBLES, [1 - 2.0**-53] * WIDTH))
+
+    return _LANES(seed), _with_lanes(emit)
 
 
 @_primitive
@@ -291,56 +337,74 @@ def _tail_series(function: Callable[[float], float], degree: int) -> tuple[float
 
 
 _TAIL_SERIES = _tail_series(_scaled_tail, 22)
+_ROUGH_TAIL_SERIES = _tail_series(_scaled_tail, 9)
 _EXCESS_SERIES = _tail_series(_mean_excess, 26)
 
 
 @helper
-def log(x: Lanes) -> Lanes:
-    """Return the natural logarithm.
+def polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
+    """Evaluate a polynomial whose coefficients begin with that of the highest power."""
+    result = spread(coefficients[0])
+    for i in range(1, len(coefficients)):
+        result = muladd(result, x, coefficients[i])
+    return result
 
-    It uses log(m·2^e) = e·log 2 + 2·atanh((m − 1) / (m + 1)), and the series of atanh with m near 1.
-    """
+
+@helper
+def log(x: Lanes) -> Lanes:
+    """Return the natural logarithm."""
+    if bits((x >= 2.0**-1000) & (x < math.inf)) == _ALL_LANES:
+        return _log_of_normal(x, _exponent(x))
     tiny = x < 2.0**-1000
     normal = where(tiny, x * 2.0**100, x)
-    m = _mantissa(normal)
-    halve = m > _SQRT_2
-    m = where(halve, 0.5 * m, m)
-    e = _exponent(normal) + where(halve, 1.0, 0.0) - where(tiny, 100.0, 0.0)
-    s = (m - 1.0) / (m + 1.0)
-    square = s * s
-    series = muladd(square, 2.0 / 19, 2.0 / 17)
-    for odd in range(15, 0, -2):
-        series = muladd(series, square, 2.0 / odd)
-    result = where(x < math.inf, muladd(e, _LOG_2, s * series), x)
+    result = where(x < math.inf, _log_of_normal(normal, _exponent(normal) - where(tiny, 100.0, 0.0)), x)
     return where(x > 0.0, result, where(x == 0.0, -math.inf, math.nan))
 
 
 @helper
-def exp(x: Lanes) -> Lanes:
-    """Return the exponential, or 0 below 1e-307, where arithmetic is slow.
+def _log_of_normal(x: Lanes, e: Lanes) -> Lanes:
+    """Return log(m·2^e) = e·log 2 + 2·atanh((m − 1) / (m + 1)), for the mantissa m of a normal number."""
+    m = _mantissa(x)
+    s = (m - 1.0) / (m + 1.0)
+    return muladd(e, _LOG_2, s * polynomial(_ATANH_SERIES, s * s))
 
-    It uses exp(k·log 2 + r) = 2^k·exp(r), and the Taylor series of exp(r).
-    """
-    clipped = smaller(710.0, larger(-707.0, x))
-    k = muladd(clipped, 1 / _LOG_2, _ROUNDER) - _ROUNDER
-    r = muladd(k, -_LOG_2_REST, muladd(k, -_LOG_2_HEAD, clipped))
-    series = spread(_EXP_SERIES[0])
-    for i in range(1, len(_EXP_SERIES)):
-        series = muladd(series, r, _EXP_SERIES[i])
-    return where(x < -707.0, 0.0, (series + series) * _power_of_two(k - 1.0))
+
+@helper
+def exp(x: Lanes) -> Lanes:
+    """Return the exponential, or 0 below 1e-307, where arithmetic is slow."""
+    return where(x < -707.0, 0.0, _exp_by(_EXP_SERIES, smaller(710.0, larger(-707.0, x))))
+
+
+@helper
+def _exp_by(series: tuple[float, ...], x: Lanes) -> Lanes:
+    """Use exp(k·log 2 + r) = 2^k·exp(r), and this Taylor series of exp(r)."""
+    k = muladd(x, 1 / _LOG_2, _ROUNDER) - _ROUNDER
+    power = polynomial(series, muladd(k, -_LOG_2_REST, muladd(k, -_LOG_2_HEAD, x)))
+    return (power + power) * _power_of_two(k - 1.0)
 
 
 @helper
 def pnorm(x: Lanes) -> Lanes:
     """Return the standard normal distribution function Φ(x), accurately far into the lower tail."""
     distance = smaller(40.0, abs(x))
-    inverse = 1.0 / (distance + _TAIL_CENTRE)
-    t = (distance - _TAIL_CENTRE) * inverse
-    series = spread(_TAIL_SERIES[0])
-    for i in range(1, len(_TAIL_SERIES)):
-        series = muladd(series, t, _TAIL_SERIES[i])
-    tail = series * inverse * exp(-0.5 * distance * distance)
+    tail = _tail_by(_TAIL_SERIES, distance) * exp(-0.5 * distance * distance)
     return where(x > 0.0, 1.0 - tail, tail)
+
+
+@helper
+def rough_normal(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Return Φ(x) and the density φ(x) to about six digits, in less time than `pnorm` takes."""
+    distance = smaller(37.0, abs(x))
+    bell = _exp_by(_ROUGH_EXP_SERIES, -0.5 * distance * distance)
+    tail = _tail_by(_ROUGH_TAIL_SERIES, distance) * bell
+    return where(x > 0.0, 1.0 - tail, tail), bell * (1 / _SQRT_2_PI)
+
+
+@helper
+def _tail_by(series: tuple[float, ...], x: Lanes) -> Lanes:
+    """Evaluate the function of x ≥ 0 for which `_tail_series` gave this series."""
+    inverse = 1.0 / (x + _TAIL_CENTRE)
+    return polynomial(series, (x - _TAIL_CENTRE) * inverse) * inverse
 
 
 @helper
@@ -350,12 +414,7 @@ def mills(x: Lanes, slope: bool) -> Lanes:
     Neither overflows or cancels for any x. `engine.graph` says how they relate to Mills' ratio.
     """
     distance = abs(x)
-    inverse = 1.0 / (distance + _TAIL_CENTRE)
-    t = (distance - _TAIL_CENTRE) * inverse
-    series = spread(_EXCESS_SERIES[0])
-    for i in range(1, len(_EXCESS_SERIES)):
-        series = muladd(series, t, _EXCESS_SERIES[i])
-    excess = series * inverse
+    excess = _tail_by(_EXCESS_SERIES, distance)
     hazard = distance + excess  # φ / Φ(−distance)
     bell = exp(-0.5 * x * x)
     below = hazard / (_SQRT_2_PI * hazard - bell)

@@ -17,7 +17,8 @@ from mptkit.arrays import Bools, Floats, Ints
 from mptkit.engine import graph as op
 from mptkit.engine.autodiff import Derivatives
 from mptkit.engine.graph import LEAF, Graph, Lowering
-from mptkit.engine.jit import helper, kernel
+from mptkit.engine.jit import helper, kernel, outlined
+from mptkit.engine.native import CALL, call
 from mptkit.engine.simd import (
     WIDTH,
     allocate,
@@ -202,6 +203,9 @@ def run(code: Code, registers: Floats) -> None:
     """Execute the instructions in all lanes of the registers."""
     for line in range(len(code)):
         operation, result, left, right = code[line, 0], code[line, 1], code[line, 2], code[line, 3]
+        if operation == CALL:
+            call(left, right, registers)
+            continue
         a = load(registers, left)
         if operation == op.MULADD:
             store(registers, result, muladd(a, load(registers, right), load(registers, code[line, 4])))
@@ -214,7 +218,7 @@ def run(code: Code, registers: Floats) -> None:
         elif operation == op.DIV:
             store(registers, result, a / load(registers, right))
         elif operation == op.LOG:
-            store(registers, result, log(a))
+            _logarithm(result, left, registers)
         elif operation == op.GUARD:
             value = load(registers, right)
             store(registers, result, where(a == 0.0, 1.0, where(value > 0.0, value, math.nan)))
@@ -224,22 +228,34 @@ def run(code: Code, registers: Floats) -> None:
             store(registers, result, where(a > 0.0, 1.0, 0.0))
         elif operation == op.SQRT:
             store(registers, result, sqrt(a))
-        elif operation == op.EXP:
-            store(registers, result, exp(a))
-        elif operation == op.PNORM:
-            store(registers, result, pnorm(a))
-        elif operation == op.POW:
-            for lane in range(WIDTH):
-                registers[result, lane] = math.pow(registers[left, lane], registers[right, lane])
         elif operation == op.HELD_MAX:
             store(registers, result, larger(a, load(registers, right)))
-        elif operation == op.LOG_MILLS or operation == op.MILLS_SLOPE:
-            value = mills(a, operation == op.MILLS_SLOPE)
-            store(registers, result, value if operation == op.MILLS_SLOPE else -log(value))
-        elif operation == op.MILLS_QUOTIENT:
-            store(registers, result, mills_quotient(a, registers[right, 0]))
         else:
-            store(registers, result, math.nan)  # an opcode without an implementation
+            _special_function(operation, result, left, right, registers)
+
+
+@outlined
+def _logarithm(result: int, left: int, registers: Floats) -> None:
+    store(registers, result, log(load(registers, left)))
+
+
+@outlined
+def _special_function(operation: int, result: int, left: int, right: int, registers: Floats) -> None:
+    a = load(registers, left)
+    if operation == op.EXP:
+        store(registers, result, exp(a))
+    elif operation == op.PNORM:
+        store(registers, result, pnorm(a))
+    elif operation == op.POW:
+        for lane in range(WIDTH):
+            registers[result, lane] = math.pow(registers[left, lane], registers[right, lane])
+    elif operation == op.LOG_MILLS or operation == op.MILLS_SLOPE:
+        value = mills(a, operation == op.MILLS_SLOPE)
+        store(registers, result, value if operation == op.MILLS_SLOPE else -log(value))
+    elif operation == op.MILLS_QUOTIENT:
+        store(registers, result, mills_quotient(a, registers[right, 0]))
+    else:
+        store(registers, result, math.nan)  # an opcode without an implementation
 
 
 class Outputs:

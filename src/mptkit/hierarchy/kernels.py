@@ -27,6 +27,7 @@ from mptkit.engine.simd import (
     log,
     muladd,
     pnorm,
+    polynomial,
     spread,
     sqrt,
     store,
@@ -309,7 +310,7 @@ def _place_nodes(key: np.uint64, person: int, first: int, sobol: Words, scratch:
             for i in range(len(uniforms)):
                 uniforms[i] = np.uint32(points[i] ^ shift)
     for k in range(size):
-        store(z, k, _normal_quantile((load(z, k) + 0.5) * 2.0**-BITS))
+        store(z, k, normal_quantile((load(z, k) + 0.5) * 2.0**-BITS))
     for i in range(WIDTH):
         spare[size, i] = first + i
     for c in range(1, COMPONENTS):
@@ -347,12 +348,9 @@ _QUANTILE_SERIES = _quantile_series(18)
 
 
 @helper
-def _normal_quantile(p: Lanes) -> Lanes:
+def normal_quantile(p: Lanes) -> Lanes:
     t = sqrt(-2.0 * log(0.5 - abs(p - 0.5)))
-    s = (t - _QUANTILE_CENTRE) / (t + _QUANTILE_CENTRE)
-    series = spread(_QUANTILE_SERIES[0])
-    for i in range(1, len(_QUANTILE_SERIES)):
-        series = muladd(series, s, _QUANTILE_SERIES[i])
+    series = polynomial(_QUANTILE_SERIES, (t - _QUANTILE_CENTRE) / (t + _QUANTILE_CENTRE))
     return where(p > 0.5, series, -series)
 
 

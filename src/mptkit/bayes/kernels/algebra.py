@@ -8,7 +8,8 @@ import math
 from mptkit.arrays import Floats
 from mptkit.bayes.kernels.state import Rng
 from mptkit.engine.jit import helper
-from mptkit.engine.simd import WIDTH, Lanes, load, where
+from mptkit.engine.simd import Lanes, scrambled, where
+from mptkit.hierarchy.kernels import normal_quantile
 
 # Random-walk steps are uniform between these lengths, in posterior SDs. Avoiding short steps is far more
 # efficient than a normal proposal (Yang & Rodríguez, 2013).
@@ -89,23 +90,45 @@ def copy(source: Floats, target: Floats) -> None:
 
 
 @helper
-def uniforms(rng: Rng, spare: Floats) -> Lanes:
-    for lane in range(WIDTH):
-        spare[lane] = rng.random()
-    return load(spare, 0)
+def uniforms(rng: Rng) -> Lanes:
+    return scrambled(rng.random())
 
 
 @helper
-def normals(rng: Rng, spare: Floats) -> Lanes:
-    for lane in range(WIDTH):
-        spare[lane] = rng.standard_normal()
-    return load(spare, 0)
+def normals(rng: Rng) -> Lanes:
+    return normal_quantile(uniforms(rng))
 
 
 @helper
-def random_steps(rng: Rng, spare: Floats) -> Lanes:
+def exponential(rng: Rng) -> float:
+    return -math.log(1.0 - rng.random())
+
+
+@helper
+def normal(rng: Rng) -> float:
+    """Draw by the method of Box and Muller. NumPy's own distributions would take Numba long to compile."""
+    return math.sqrt(2.0 * exponential(rng)) * math.cos(2.0 * math.pi * rng.random())
+
+
+@helper
+def gamma(rng: Rng, shape: float) -> float:
+    """Draw from a gamma distribution with a rate of 1, by the method of Marsaglia and Tsang (2000)."""
+    factor = 1.0
+    if shape < 1.0:
+        factor, shape = math.exp(-exponential(rng) / shape), shape + 1.0
+    d = shape - 1.0 / 3.0
+    while True:
+        x = normal(rng)
+        root = 1.0 + x / math.sqrt(9.0 * d)
+        v = root * root * root
+        if v > 0.0 and x * x / 2.0 + d * (1.0 - v + math.log(v)) + exponential(rng) > 0.0:
+            return factor * d * v
+
+
+@helper
+def random_steps(rng: Rng) -> Lanes:
     """Draw a symmetric random-walk step for each lane, in units of the posterior SD."""
-    u = 2.0 * uniforms(rng, spare) - 1.0
+    u = 2.0 * uniforms(rng) - 1.0
     return u * (_LONGEST - _SHORTEST) + where(u > 0.0, _SHORTEST, -_SHORTEST)
 
 

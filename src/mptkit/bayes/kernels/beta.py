@@ -6,7 +6,7 @@ the logits. The Jacobian between those and log α, log β is constant.
 
 import math
 
-from mptkit.bayes.kernels.algebra import adapted_step_size, random_step
+from mptkit.bayes.kernels.algebra import adapted_step_size, exponential, random_step
 from mptkit.bayes.kernels.cells import add_to_eta, metropolis_accepts
 from mptkit.bayes.kernels.effects import noncentring, softplus
 from mptkit.bayes.kernels.state import (
@@ -35,7 +35,7 @@ def draw_shapes(problem: PackedDesign, chain: ChainState, k: int, rng: Rng) -> N
             shapes[0], shapes[1], step * width * (turn % 2), 0.7 * step * (1 - turn % 2)
         )
         proposed = _log_density(term, alpha, beta, sums)
-        if proposed - density + rng.standard_exponential() > 0.0:
+        if proposed - density + exponential(rng) > 0.0:
             shapes[0], shapes[1], density = alpha, beta, proposed
 
 
@@ -46,7 +46,7 @@ def noncentred_update(problem: PackedDesign, chain: ChainState, k: int, kind: in
     Each effect follows by its degree of non-centring, or entirely in the fully non-centred scale move.
     """
     term = problem.terms[k]
-    state, fit, tuning, scratch = chain
+    state, fit, tuning, scratch = chain.state, chain.fit, chain.tuning, chain.scratch
     shapes, effects, change = state.shapes[k], state.effects[k], scratch.levels[0]
     step = random_step(rng) * tuning.term_steps[k, kind]
     shift, log_c = (step, 0.0) if NONCENTRED_MOVES[kind] == SHIFT else (0.0, step)

@@ -7,6 +7,7 @@ log Metropolis ratio of each level of a grouping, so that each level can be acce
 
 from mptkit.arrays import Floats
 from mptkit.bayes.kernels import state as tables
+from mptkit.bayes.kernels.algebra import exponential
 from mptkit.bayes.kernels.state import (
     EVERYONE,
     LikelihoodState,
@@ -18,10 +19,11 @@ from mptkit.bayes.kernels.state import (
     TrialSums,
 )
 from mptkit.engine.jit import helper
-from mptkit.engine.simd import WIDTH, Lanes, load, muladd, spread, store, total, where
+from mptkit.engine.simd import WIDTH, Lanes, gather, load, muladd, rough_normal, spread, store, total, where
 from mptkit.engine.tape import run
 from mptkit.engine.trials import sum_over_trials
 from mptkit.hierarchy.kernels import inverse_link, inverse_link_derivative
+from mptkit.hierarchy.links import PROBIT
 
 
 @helper
@@ -30,22 +32,8 @@ def add_to_eta(cells: PackedCells, fit: LikelihoodState, part: Record, grouping:
     column = cells.columns[part.column]
     for row in range(cells.first_row[part.coordinate], cells.first_row[part.coordinate + 1]):
         chunk = cells.chunk_of[row]
-        by_cell = _gather(cells, fit, grouping, chunk, change)
+        by_cell = _gather(cells, grouping, chunk, change)
         store(fit.new_eta, row, muladd(load(column, chunk), by_cell, load(fit.new_eta, row)))
-
-
-@helper
-def add_gradient(
-    cells: PackedCells, fit: LikelihoodState, part: Record, grouping: int, by_eta: Floats, result: Floats
-) -> None:
-    """Add to `result` the gradient for each level of `part`, given that with respect to η.
-
-    This is the transpose of `add_to_eta`.
-    """
-    column = cells.columns[part.column]
-    for row in range(cells.first_row[part.coordinate], cells.first_row[part.coordinate + 1]):
-        chunk = cells.chunk_of[row]
-        _scatter(cells, fit, grouping, chunk, load(column, chunk) * load(by_eta, row), result)
 
 
 @helper
@@ -64,7 +52,7 @@ def add_likelihood_ratios(
         for row in range(cells.first_row[coordinate], cells.first_row[coordinate + 1]):
             chunk = cells.chunk_of[row]
             if not (turn and cells.uses[first, chunk]):
-                value = _run_chunk(cells, fit, chunk, True, False)
+                value = _run_chunk(cells, fit, chunk)
                 _scatter(cells, fit, grouping, chunk, value - load(fit.log_likelihood, chunk), ratios)
 
 
@@ -75,7 +63,7 @@ def keep_or_undo(
     """Keep the proposal in the cells whose level has a log ratio above 0, and undo it in the others."""
     for row in range(cells.first_row[coordinate], cells.first_row[coordinate + 1]):
         chunk = cells.chunk_of[row]
-        keep = _gather(cells, fit, grouping, chunk, ratios) > 0.0
+        keep = _gather(cells, grouping, chunk, ratios) > 0.0
         _choose(keep, fit.new_eta, fit.eta, row)
         _choose(keep, fit.new_theta, fit.theta, row)
         _choose(keep, fit.new_log_likelihood, fit.log_likelihood, chunk)
@@ -89,43 +77,82 @@ def metropolis_accepts(
 
     `log_ratio` is the log Metropolis–Hastings ratio without the likelihood. `ratios` is working memory.
     """
-    ratios[0] = log_ratio + rng.standard_exponential()
+    ratios[0] = log_ratio + exponential(rng)
     add_likelihood_ratios(cells, fit, coordinate, coordinate, EVERYONE, ratios)
     keep_or_undo(cells, fit, coordinate, EVERYONE, ratios)
     return bool(ratios[0] > 0.0)
 
 
 @helper
-def propose_state(
-    problem: PackedDesign, state: State, fit: LikelihoodState, gradient: Floats, with_value: bool
-) -> float:
-    """Propose a whole state, and set `gradient` to that of the log likelihood with respect to η.
+def log_likelihood(fit: LikelihoodState) -> float:
+    """Return the log likelihood of the current state."""
+    result = spread(0.0)
+    for chunk in range(len(fit.log_likelihood)):
+        result = result + load(fit.log_likelihood, chunk)
+    return float(total(result))
 
-    Returns:
-        The log likelihood if `with_value`, and otherwise 0.
-    """
-    cells = problem.cells
-    for row in range(len(cells.chunk_of)):
-        store(fit.new_eta, row, 0.0)
-    for j in range(len(problem.coefficients)):
-        add_to_eta(cells, fit, problem.coefficients[j], EVERYONE, state.coefficients[j:])
-    for k in range(len(problem.terms)):
-        add_to_eta(cells, fit, problem.terms[k], problem.terms[k].grouping, state.effects[k])
-    for coordinate in range(len(cells.links)):
-        _inverse_link(cells, fit, coordinate)
-    log_likelihood = spread(0.0)
+
+@helper
+def propose_state(problem: PackedDesign, state: State, fit: LikelihoodState) -> float:
+    """Propose a whole state, and return its log likelihood."""
+    cells, result = problem.cells, spread(0.0)
     for chunk in range(len(cells.chunks)):
         offsets = cells.chunks[chunk]
-        log_likelihood = log_likelihood + _run_chunk(cells, fit, chunk, with_value, True)
-        run(cells.code[offsets.slopes : offsets.stop], fit.registers[offsets.registers :])
         for i in range(offsets.n_inputs):
-            register = offsets.registers + cells.outputs[offsets.outputs + 1 + i]
-            store(gradient, cells.inputs[offsets.inputs + i], load(fit.registers, register))
-    for coordinate, link in enumerate(cells.links):
-        for row in range(cells.first_row[coordinate], cells.first_row[coordinate + 1]):
-            eta, theta = load(fit.new_eta, row), load(fit.new_theta, row)
-            store(gradient, row, load(gradient, row) * inverse_link_derivative(link, eta, theta))
-    return float(total(log_likelihood))
+            row = cells.inputs[offsets.inputs + i]
+            eta = _linear_predictor(problem, state, cells.coordinate_of[row], chunk)
+            store(fit.new_eta, row, eta)
+            store(fit.new_theta, row, inverse_link(cells.links[cells.coordinate_of[row]], eta))
+        result = result + _run_chunk(cells, fit, chunk)
+    return float(total(result))
+
+
+@helper
+def add_gradient(
+    problem: PackedDesign, state: State, fit: LikelihoodState, by_coefficient: Floats, by_effect: Floats
+) -> None:
+    """Add the gradient of the log likelihood at any state to two arrays. A coefficient has a row of lanes.
+
+    It has only about six digits. HMC stays exact, because it accepts by the exact density.
+    """
+    cells, derivatives = problem.cells, fit.link_derivatives
+    for chunk in range(len(cells.chunks)):
+        offsets = cells.chunks[chunk]
+        registers = fit.registers[offsets.registers :]
+        for i in range(offsets.n_inputs):
+            coordinate = cells.coordinate_of[cells.inputs[offsets.inputs + i]]
+            link, eta = cells.links[coordinate], _linear_predictor(problem, state, coordinate, chunk)
+            if link == PROBIT:
+                theta, derivative = rough_normal(eta)
+            else:
+                theta = inverse_link(link, eta)
+                derivative = inverse_link_derivative(link, eta, theta)
+            store(registers, i, theta)
+            store(derivatives, i, derivative)
+        _run_tape(cells, fit, chunk, registers, True)
+        for i in range(offsets.n_inputs):
+            coordinate = cells.coordinate_of[cells.inputs[offsets.inputs + i]]
+            by_eta = load(registers, cells.outputs[offsets.outputs + 1 + i]) * load(derivatives, i)
+            for p in range(problem.first_part[coordinate], problem.first_part[coordinate + 1]):
+                part = problem.parts[p]
+                slope = load(cells.columns[part.column], chunk) * by_eta
+                if part.grouping == EVERYONE:
+                    store(by_coefficient, part.number, load(by_coefficient, part.number) + slope)
+                else:
+                    _scatter(cells, fit, part.grouping, chunk, slope, by_effect[part.number])
+
+
+@helper
+def _linear_predictor(problem: PackedDesign, state: State, coordinate: int, chunk: int) -> Lanes:
+    cells, eta = problem.cells, spread(0.0)
+    for p in range(problem.first_part[coordinate], problem.first_part[coordinate + 1]):
+        part = problem.parts[p]
+        if part.grouping == EVERYONE:
+            values = spread(state.coefficients[part.number])
+        else:
+            values = _gather(cells, part.grouping, chunk, state.effects[part.number])
+        eta = muladd(load(cells.columns[part.column], chunk), values, eta)
+    return eta
 
 
 @helper
@@ -152,26 +179,29 @@ def _inverse_link(cells: PackedCells, fit: LikelihoodState, coordinate: int) -> 
 
 
 @helper
-def _run_chunk(
-    cells: PackedCells, fit: LikelihoodState, chunk: int, with_value: bool, for_gradient: bool
-) -> Lanes:
-    """Return the proposal's log likelihood in each cell of a chunk, or NaN for impossible data.
-
-    Without `with_value`, only the probabilities are computed, which is all that the gradient needs.
-    """
+def _run_chunk(cells: PackedCells, fit: LikelihoodState, chunk: int) -> Lanes:
+    """Return the proposal's log likelihood in each cell of a chunk, or NaN for impossible data."""
     offsets = cells.chunks[chunk]
     registers = fit.registers[offsets.registers :]
     for i in range(offsets.n_inputs):
         store(registers, i, load(fit.new_theta, cells.inputs[offsets.inputs + i]))
-    for i in range(offsets.n_counts):
-        store(registers, offsets.n_inputs + i, load(cells.counts, offsets.counts + i))
-    _fill_in_sums(fit.sums, cells, chunk, registers, for_gradient)
-    run(cells.code[offsets.code : offsets.slopes if with_value else offsets.logs], registers)
-    if not with_value:
-        return spread(0.0)
+    _run_tape(cells, fit, chunk, registers, False)
     value = load(registers, cells.outputs[offsets.outputs])
     store(fit.new_log_likelihood, chunk, value)
     return value
+
+
+@helper
+def _run_tape(
+    cells: PackedCells, fit: LikelihoodState, chunk: int, registers: Floats, gradient: bool
+) -> None:
+    """Compute a chunk's log likelihood or else its gradient, given θ in the first registers."""
+    offsets = cells.chunks[chunk]
+    for i in range(offsets.n_counts):
+        store(registers, offsets.n_inputs + i, load(cells.counts, offsets.counts + i))
+    _fill_in_sums(fit.sums, cells, chunk, registers, gradient)
+    first, stop = (offsets.gradient, offsets.stop) if gradient else (offsets.value, offsets.gradient)
+    run(cells.code[first:stop], registers)
 
 
 @helper
@@ -184,7 +214,7 @@ def _fill_in_sums(
     if sums.function_of[chunk] < 0:
         return
     offsets, size = cells.chunks[chunk], sums.n_arguments[chunk]
-    run(cells.code[offsets.code : offsets.slopes], registers)
+    run(cells.code[offsets.value : offsets.gradient], registers)
     function, outputs = sums.function_of[chunk] + with_gradient, offsets.outputs + 1 + offsets.n_inputs
     arguments, results = sums.vectors[0], sums.vectors[1]
     for lane in range(WIDTH):
@@ -197,17 +227,14 @@ def _fill_in_sums(
 
 
 @helper
-def _gather(cells: PackedCells, fit: LikelihoodState, grouping: int, chunk: int, by_level: Floats) -> Lanes:
+def _gather(cells: PackedCells, grouping: int, chunk: int, by_level: Floats) -> Lanes:
     """Look up for each cell of a chunk the value of its level."""
     run = cells.runs[grouping, chunk]
     if run == tables.ALL_FIRST:
         return spread(by_level[0])
     if run != tables.MIXED:
         return load(by_level, run)
-    levels = cells.levels[grouping, chunk * WIDTH :]
-    for lane in range(WIDTH):
-        fit.spare[lane] = by_level[levels[lane]]
-    return load(fit.spare, 0)
+    return gather(by_level, cells.levels[grouping], chunk)
 
 
 @helper

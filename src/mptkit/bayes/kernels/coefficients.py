@@ -4,8 +4,14 @@ import math
 
 from mptkit.arrays import Floats
 from mptkit.bayes.kernels import algebra
-from mptkit.bayes.kernels.algebra import adapted_step_size, random_step
-from mptkit.bayes.kernels.cells import add_to_eta, keep_or_undo_all, metropolis_accepts, propose_state
+from mptkit.bayes.kernels.algebra import adapted_step_size, exponential, random_step
+from mptkit.bayes.kernels.cells import (
+    add_to_eta,
+    keep_or_undo_all,
+    log_likelihood,
+    metropolis_accepts,
+    propose_state,
+)
 from mptkit.bayes.kernels.effects import log_prior_ratio, noncentring, prior_precision, residual
 from mptkit.bayes.kernels.state import EVERYONE, ChainState, PackedDesign, Rng, State
 from mptkit.engine.jit import helper
@@ -42,9 +48,9 @@ def centred_update(problem: PackedDesign, chain: ChainState, f: int, rng: Rng) -
     algebra.cholesky(precision, size, precision)
     algebra.solve(precision, size, change)
     for a in range(size):
-        change[a] += rng.standard_normal()
+        change[a] += algebra.normal(rng)
     algebra.solve_transposed(precision, size, change)
-    log_ratio = rng.standard_exponential()
+    log_ratio = exponential(rng)
     for a in range(size):
         j = problem.stand_ins[first + a].coefficient
         log_ratio += _beta_prior_ratio(problem, j, state.coefficients[j], change[a])
@@ -63,7 +69,7 @@ def shift(problem: PackedDesign, chain: ChainState, j: int, rng: Rng) -> None:
     its value offsets the step. If no term can offset it, this is a plain random-walk Metropolis step.
     """
     coefficient = problem.coefficients[j]
-    state, fit, tuning, scratch = chain
+    state, fit, tuning, scratch = chain.state, chain.fit, chain.tuning, chain.scratch
     moved, offset = scratch.levels[0], scratch.levels[2]
     prior, stand_in = _precision(problem, state, j), coefficient.stand_in
     step = random_step(rng) * tuning.coefficient_steps[j]
@@ -110,19 +116,17 @@ def move_along_ridges(problem: PackedDesign, chain: ChainState, ridges: Floats |
     """
     if ridges is None:  # A fit of counts does not compile the rest.
         return
-    state, fit, tuning, scratch = chain
+    state, fit, tuning, scratch = chain.state, chain.fit, chain.tuning, chain.scratch
     before = scratch.end.coefficients
     for ridge in range(len(ridges)):
         algebra.copy(state.coefficients, before)
-        size, log_ratio = random_step(rng), rng.standard_exponential()
+        size, log_ratio = random_step(rng), exponential(rng)
         for j in range(len(before)):
             step = size * ridges[ridge, j]
             slope = normal_prior_gradient(problem, state, j) - 0.5 * _precision(problem, state, j) * step
             log_ratio += step * slope + _beta_prior_ratio(problem, j, before[j], step)
             state.coefficients[j] += step
-        for chunk in range(len(problem.cells.chunks)):
-            log_ratio -= total(load(fit.log_likelihood, chunk))
-        accepted = log_ratio + propose_state(problem, state, fit, scratch.eta_gradient, True) > 0.0
+        accepted = log_ratio - log_likelihood(fit) + propose_state(problem, state, fit) > 0.0
         keep_or_undo_all(problem.cells, fit, accepted, scratch.levels[0])
         if not accepted:
             algebra.copy(before, state.coefficients)
@@ -143,7 +147,7 @@ def draw_scales(problem: PackedDesign, chain: ChainState, rng: Rng) -> None:
     for h in range(len(problem.scales)):
         scale = problem.scales[h]
         if scale.shape > 0.0:
-            state.scales[h] = rng.standard_gamma(scale.shape + scale.size / 2) / (scale.rate + squares[h] / 2)
+            state.scales[h] = algebra.gamma(rng, scale.shape + scale.size / 2) / (scale.rate + squares[h] / 2)
 
 
 @helper

@@ -8,7 +8,7 @@ import math
 
 from mptkit.arrays import Floats
 from mptkit.bayes.kernels import algebra
-from mptkit.bayes.kernels.algebra import adapted_step_size, random_index, random_step
+from mptkit.bayes.kernels.algebra import adapted_step_size, exponential, random_index, random_step
 from mptkit.bayes.kernels.cells import add_to_eta, metropolis_accepts
 from mptkit.bayes.kernels.effects import noncentring, residual
 from mptkit.bayes.kernels.state import (
@@ -25,22 +25,28 @@ from mptkit.engine.simd import exp, load, muladd, spread, store, total
 
 
 @helper
-def log_diagonal_prior(problem: PackedDesign, first: int, diagonal: Floats, slopes: Floats) -> float:
+def log_diagonal_prior(problem: PackedDesign, first: int, diagonal: Floats) -> float:
     """Return log h, the part of the log prior that depends only on the diagonal of Ω.
 
     Up to a constant it is Σ log ∫ ξ^(kin·df) · exp(−ξ²·trace/2) · p(ξ) dξ over the block's ξ, where the
-    trace is over the terms that share the ξ. `slopes` receives the derivatives with respect to the diagonal.
+    trace is over the terms that share the ξ.
     """
-    result = 0.0
+    result = _log_all_below_bounds(problem, first, diagonal)
     for k in range(first, problem.terms[first].stop):
         term = problem.terms[k]
         if k == term.first_kin:
-            trace, power = _trace(term, diagonal), (term.kin * term.df + 1.0) / 2.0
-            (truncation, slope), rate = _log_below_bound(term, trace), _xi_rate(term, trace)
-            result += truncation - power * math.log(rate)
-            for a in range(k - first, k - first + term.kin):
-                slopes[a] = slope - power / rate
+            result -= _xi_shape(term) * math.log(_xi_rate(term, _trace(term, diagonal)))
     return result
+
+
+@helper
+def diagonal_prior_slope(term: Record, diagonal: Floats) -> float:
+    """Return the derivative of log h with respect to a term's entry of the diagonal, to some three digits."""
+    trace, a = _trace(term, diagonal), _xi_shape(term)
+    x, slope = term.xi_bound**2 * trace / 2.0, -a / _xi_rate(term, trace)
+    if term.xi_bound == 0.0 or x > a + 4.0 * math.sqrt(a) + 6.0:
+        return float(slope)
+    return float(slope + a / (trace * _gamma_series(a, x, 1e-4)))
 
 
 @helper
@@ -54,7 +60,7 @@ def draw_precision(problem: PackedDesign, chain: ChainState, first: int, rng: Rn
     size, precision = head.stop - first, state.precision[first:]
     scatter, roots, diagonal = scratch.matrices[0], scratch.matrices[1], scratch.vectors[0]
     algebra.diagonal(precision, size, diagonal)
-    log_ratio = rng.standard_exponential() - _log_all_below_bounds(problem, first, diagonal)
+    log_ratio = exponential(rng) - _log_all_below_bounds(problem, first, diagonal)
     xi_squared = 0.0
     for a in range(size):
         for b in range(a + 1):
@@ -65,13 +71,13 @@ def draw_precision(problem: PackedDesign, chain: ChainState, first: int, rng: Rn
             scatter[a, b] = total(products)
         term = problem.terms[first + a]
         if first + a == term.first_kin:
-            xi_squared = rng.chisquare(term.kin * term.df + 1.0) / _xi_rate(term, _trace(term, diagonal))
+            xi_squared = 2.0 * algebra.gamma(rng, _xi_shape(term)) / _xi_rate(term, _trace(term, diagonal))
         scatter[a, a] += xi_squared
     algebra.cholesky(scatter, size, scatter)
     for c in range(size):  # the columns of Bartlett's factor
         for a in range(size):
-            roots[c, a] = rng.standard_normal() if a > c else 0.0
-        roots[c, c] = math.sqrt(rng.chisquare(head.df + head.levels - c))
+            roots[c, a] = algebra.normal(rng) if a > c else 0.0
+        roots[c, c] = math.sqrt(2.0 * algebra.gamma(rng, (head.df + head.levels - c) / 2.0))
         algebra.solve_transposed(scatter, size, roots[c])
     for a in range(size):
         for b in range(a + 1):
@@ -94,7 +100,7 @@ def noncentred_update(problem: PackedDesign, chain: ChainState, k: int, kind: in
     the regression of term k on the others, and the log of its residual precision.
     """
     term = problem.terms[k]
-    state, fit, tuning, scratch = chain
+    state, fit, tuning, scratch = chain.state, chain.fit, chain.tuning, chain.scratch
     step = random_step(rng) * tuning.term_steps[k, kind]
     if NONCENTRED_MOVES[kind] == SHEAR:
         log_jacobian = _regression_move(problem, chain, k, step, rng)
@@ -110,12 +116,12 @@ def noncentred_update(problem: PackedDesign, chain: ChainState, k: int, kind: in
         squares = squares + product * product * (1.0 / new[index]) - before * before * old[index]
     power = (term.df + size - 1.0 + term.levels) / 2.0
     log_ratio = log_jacobian + power * math.log(new[index] / old[index]) - total(squares) / 2.0
-    diagonal, unused = scratch.vectors[1], scratch.matrices[0, 0]
+    diagonal = scratch.vectors[1]
     algebra.diagonal(state.precision[term.first :], size, diagonal)
-    log_ratio -= log_diagonal_prior(problem, term.first, diagonal, unused)
+    log_ratio -= log_diagonal_prior(problem, term.first, diagonal)
     for a in range(size):
         diagonal[a] += _precision_change(new, old, index, a, a)
-    log_ratio += log_diagonal_prior(problem, term.first, diagonal, unused)
+    log_ratio += log_diagonal_prior(problem, term.first, diagonal)
     add_to_eta(problem.cells, fit, term, term.grouping, change)
     accepted = metropolis_accepts(problem.cells, fit, term.coordinate, log_ratio, scratch.levels[1], rng)
     tuning.term_steps[k, kind] = min(
@@ -143,7 +149,7 @@ def _scale_move(problem: PackedDesign, chain: ChainState, k: int, log_c: float, 
         The log Jacobian. The new row of Ω and the change in the effects are left in the scratch arrays.
     """
     term = problem.terms[k]
-    state, _, tuning, scratch = chain
+    state, tuning, scratch = chain.state, chain.tuning, chain.scratch
     row, change = scratch.vectors[0], scratch.levels[0]
     size, index = term.stop - term.first, k - term.first
     c = math.exp(log_c)
@@ -166,7 +172,7 @@ def _regression_move(problem: PackedDesign, chain: ChainState, k: int, step: flo
         The log Jacobian. The new row of Ω and the change in the effects are left in the scratch arrays.
     """
     term = problem.terms[k]
-    state, _, tuning, scratch = chain
+    state, tuning, scratch = chain.state, chain.tuning, chain.scratch
     row, direction, change = scratch.vectors[0], scratch.vectors[1], scratch.levels[0]
     size, index = term.stop - term.first, k - term.first
     t = random_index(rng, term.first, term.stop, k)
@@ -205,6 +211,12 @@ def _trace(term: Record, diagonal: Floats) -> float:
 
 
 @helper
+def _xi_shape(term: Record) -> float:
+    """Return the shape of the gamma distribution of ξ² given Ω."""
+    return float((term.kin * term.df + 1.0) / 2.0)
+
+
+@helper
 def _xi_rate(term: Record, trace: float) -> float:
     """Return the r for which r·ξ² given Ω is χ²(kin·df + 1), if the upper bound of ξ is ignored."""
     return trace if term.xi_bound > 0.0 else float(trace + 1.0 / term.xi_sd**2)
@@ -215,19 +227,25 @@ def _log_all_below_bounds(problem: PackedDesign, first: int, diagonal: Floats) -
     result = 0.0
     for k in range(first, problem.terms[first].stop):
         if k == problem.terms[k].first_kin:
-            result += _log_below_bound(problem.terms[k], _trace(problem.terms[k], diagonal))[0]
+            result += _log_below_bound(problem.terms[k], _trace(problem.terms[k], diagonal))
     return result
 
 
 @helper
-def _log_below_bound(term: Record, trace: float) -> tuple[float, float]:
-    """Return the log probability that ξ given Ω is below its bound, and its derivative in the trace."""
-    a, x = (term.kin * term.df + 1.0) / 2.0, term.xi_bound**2 * trace / 2.0
+def _log_below_bound(term: Record, trace: float) -> float:
+    """Return the log probability that ξ given Ω is below its bound."""
+    a, x = _xi_shape(term), term.xi_bound**2 * trace / 2.0
     if term.xi_bound == 0.0 or x > a + 9.0 * math.sqrt(a) + 30.0:
-        return 0.0, 0.0
-    series, addend, n = 1.0, 1.0, a  # the series of the incomplete gamma function
-    while addend > 1e-16 * series and x > 0.0:
+        return 0.0
+    return float(a * math.log(x) - x - math.lgamma(a + 1.0) + math.log(_gamma_series(a, x, 1e-16)))
+
+
+@helper
+def _gamma_series(a: float, x: float, tolerance: float) -> float:
+    """Add up 1 + x/(a + 1) + x²/((a + 1)(a + 2)) + …, the series of the incomplete gamma function."""
+    series, addend, n = 1.0, 1.0, a
+    while addend > tolerance * series and x > 0.0:
         n += 1.0
         addend *= x / n
         series += addend
-    return a * math.log(x) - x - math.lgamma(a + 1.0) + math.log(series), a / (trace * series)
+    return series

@@ -8,11 +8,22 @@ import math
 
 from mptkit.bayes.kernels.algebra import MEAN_SQUARE, normals, random_steps, uniforms
 from mptkit.bayes.kernels.cells import add_likelihood_ratios, add_to_eta, keep_or_undo
-from mptkit.bayes.kernels.state import BETA, ChainState, PackedDesign, Record, Rng, State, Tuning
+from mptkit.bayes.kernels.state import (
+    BETA,
+    MIRROR,
+    REDRAW,
+    ChainState,
+    PackedDesign,
+    Record,
+    Rng,
+    State,
+    Tuning,
+)
 from mptkit.engine.jit import helper
-from mptkit.engine.simd import Lanes, exp, larger, load, log, muladd, spread, sqrt, store, where
+from mptkit.engine.simd import Lanes, exp, larger, load, log, muladd, spread, sqrt, store, total, where
 
 _LOWEST_LOG_RATIO = -10.0  # A lower log likelihood ratio says no more about the right step size.
+_FAR = 8.0  # A jump of so many conditional posterior SDs is likely to have crossed to another mode.
 
 # The steps in terms k and t, and the log Metropolis–Hastings ratio without the likelihood.
 _Proposal = tuple[Lanes, Lanes, Lanes]
@@ -26,13 +37,13 @@ def random_walk_metropolis(problem: PackedDesign, chain: ChainState, k: int, rng
     estimated during the warm-up.
     """
     term = problem.terms[k]
-    state, fit, tuning, scratch = chain
+    state, fit, tuning, scratch = chain.state, chain.fit, chain.tuning, chain.scratch
     effects, information, real = state.effects[k], tuning.information[k], problem.real[term.factor]
     change, ratios = scratch.levels[0], scratch.levels[1]
     precision, rate = prior_precision(term, state, k), tuning.rate[0]
     for i in range(term.rows):
         curvature = precision + larger(load(information, i), 0.0)
-        store(change, i, load(real, i) * random_steps(rng, fit.spare) / sqrt(curvature))
+        store(change, i, load(real, i) * random_steps(rng) / sqrt(curvature))
         store(ratios, i, 0.0)
     add_to_eta(problem.cells, fit, term, term.grouping, change)
     add_likelihood_ratios(problem.cells, fit, term.coordinate, term.coordinate, term.grouping, ratios)
@@ -43,23 +54,42 @@ def random_walk_metropolis(problem: PackedDesign, chain: ChainState, k: int, rng
             curvature = precision + larger(estimate, 0.0)
             observed = -2.0 / MEAN_SQUARE * larger(log_ratio, _LOWEST_LOG_RATIO) * curvature
             store(information, i, estimate + rate * (observed - estimate))
-        log_ratio = log_ratio + log_prior_ratio(term, state, k, i, step) - log(uniforms(rng, fit.spare))
+        log_ratio = log_ratio + log_prior_ratio(term, state, k, i, step) - log(uniforms(rng))
         store(ratios, i, log_ratio)
         store(effects, i, where(log_ratio > 0.0, old + step, old))
     keep_or_undo(problem.cells, fit, term.coordinate, term.grouping, ratios)
 
 
 @helper
-def mode_jump(problem: PackedDesign, chain: ChainState, k: int, t: int, mirror: bool, rng: Rng) -> None:
+def random_mode_jump(problem: PackedDesign, chain: ChainState, k: int, moves: int, rng: Rng) -> None:
+    """Choose a second term and a kind of mode-jumping proposal for term k, or none, and make it."""
+    factor, tuning = problem.factors[problem.terms[k].factor], chain.tuning
+    rest = rng.random()
+    for partner in range(factor.stop - factor.first):
+        for mirror in range(2):
+            rest -= tuning.jump_chances[k, partner, mirror]
+            if rest < 0.0:
+                if moves & (MIRROR if mirror else REDRAW):
+                    far = _mode_jump(problem, chain, k, factor.first + partner, mirror == 1, rng)
+                    tuning.jump_counts[0, k, partner, mirror] += 1.0
+                    tuning.jump_counts[1, k, partner, mirror] += far
+                return
+
+
+@helper
+def _mode_jump(problem: PackedDesign, chain: ChainState, k: int, t: int, mirror: bool, rng: Rng) -> float:
     """Make a mode-jumping proposal for the effects of terms k and t, which may be the same term.
 
     In many tree models one participant's likelihood has several modes: someone who never responds to a
     target either did not monitor or did not remember. To cross between them, the effects are redrawn from
     their prior given the others or, with `mirror`, reflected in its mean to a random multiple of their
     distance.
+
+    Returns:
+        The number of levels whose effect of term k has moved further than other updates could take it.
     """
     one, two = problem.terms[k], problem.terms[t]
-    state, fit, _, scratch = chain
+    state, fit, scratch = chain.state, chain.fit, chain.scratch
     first, second, ratios = scratch.levels[0], scratch.levels[2], scratch.levels[1]
     for i in range(one.rows):
         if mirror and one.family != BETA and two.family != BETA:
@@ -69,16 +99,21 @@ def mode_jump(problem: PackedDesign, chain: ChainState, k: int, t: int, mirror: 
         real = load(problem.real[one.factor], i)
         store(first, i, real * step)
         store(second, i, real * other_step)
-        store(ratios, i, log_ratio - log(uniforms(rng, fit.spare)))
+        store(ratios, i, log_ratio - log(uniforms(rng)))
     add_to_eta(problem.cells, fit, one, one.grouping, first)
     add_to_eta(problem.cells, fit, two, one.grouping, second)
     add_likelihood_ratios(problem.cells, fit, one.coordinate, two.coordinate, one.grouping, ratios)
+    precision, far = prior_precision(one, state, k), spread(0.0)
     for i in range(one.rows):
         keep = load(ratios, i) > 0.0
-        store(state.effects[k], i, load(state.effects[k], i) + where(keep, load(first, i), 0.0))
+        step = where(keep, load(first, i), 0.0)
+        curvature = precision + larger(load(chain.tuning.information[k], i), 0.0)
+        far = far + where(curvature * step * step > _FAR * _FAR, 1.0, 0.0)
+        store(state.effects[k], i, load(state.effects[k], i) + step)
         store(state.effects[t], i, load(state.effects[t], i) + where(keep, load(second, i), 0.0))
     keep_or_undo(problem.cells, fit, one.coordinate, one.grouping, ratios)
     keep_or_undo(problem.cells, fit, two.coordinate, one.grouping, ratios)
+    return float(total(far))
 
 
 @helper
@@ -104,7 +139,7 @@ def _conditional_prior(
 @helper
 def _redrawn(problem: PackedDesign, chain: ChainState, k: int, t: int, i: int, rng: Rng) -> _Proposal:
     """Propose effects from their conditional prior, as an independence sampler."""
-    state, spare = chain.state, chain.fit.spare
+    state = chain.state
     residual_k, residual_t, precision, precision_t, slope = _conditional_prior(problem, state, k, t, i)
     log_ratio = log_ratio_t = spread(0.0)
     if t == k:
@@ -112,11 +147,11 @@ def _redrawn(problem: PackedDesign, chain: ChainState, k: int, t: int, i: int, r
     elif problem.terms[t].family == BETA:
         step_t, log_ratio_t = _logistic_proposal(problem.terms[t], chain, t, i, rng)
     else:
-        step_t = normals(rng, spare) * (1.0 / math.sqrt(precision_t)) - residual_t
+        step_t = normals(rng) * (1.0 / math.sqrt(precision_t)) - residual_t
     if problem.terms[k].family == BETA:
         step, log_ratio = _logistic_proposal(problem.terms[k], chain, k, i, rng)
     else:
-        step = normals(rng, spare) * (1.0 / math.sqrt(precision)) - residual_k + slope * step_t
+        step = normals(rng) * (1.0 / math.sqrt(precision)) - residual_k + slope * step_t
     return step, step_t, log_ratio + log_ratio_t
 
 
@@ -124,7 +159,7 @@ def _redrawn(problem: PackedDesign, chain: ChainState, k: int, t: int, i: int, r
 def _mirrored(problem: PackedDesign, chain: ChainState, k: int, t: int, i: int, rng: Rng) -> _Proposal:
     """Propose normal effects reflected in their conditional prior mean, and scaled by a random c."""
     residual_k, residual_t, precision, precision_t, slope = _conditional_prior(problem, chain.state, k, t, i)
-    log_c = 2.0 * uniforms(rng, chain.fit.spare) - 1.0
+    log_c = 2.0 * uniforms(rng) - 1.0
     c = exp(log_c)
     squares = precision * residual_k * residual_k
     if t != k:
@@ -191,6 +226,6 @@ def _logistic_proposal(term: Record, chain: ChainState, k: int, i: int, rng: Rng
     variance = 1.0 / alpha + 1.0 / beta + 0.65 / alpha**2 + 0.65 / beta**2
     scale = math.sqrt(3.0 * variance) / math.pi
     old = (load(state.effects[k], i) - (math.log(alpha / beta) + 0.5 / beta - 0.5 / alpha)) * (1.0 / scale)
-    u = uniforms(rng, chain.fit.spare)
+    u = uniforms(rng)
     step = scale * (log(u / (1.0 - u)) - old)
     return step, log_prior_ratio(term, state, k, i, step) + old - 2.0 * softplus(old) - log(u * (1.0 - u))

@@ -37,6 +37,7 @@ RANDOM_WALK, REDRAW, MIRROR, RECENTRE, CENTRED_SPREAD, PARTIAL_SCALE, FULL_SCALE
     1 << bit for bit in range(9)
 )
 ALL_MOVES = 2 * SHEAR - 1
+CENTRED_MOVES = RECENTRE | CENTRED_SPREAD  # They cost little, as they leave the likelihood unchanged.
 NONCENTRED_MOVES = (
     PARTIAL_SCALE,
     FULL_SCALE,
@@ -52,9 +53,8 @@ def _record(integers: str, floats: str = "") -> np.dtype[Any]:
 
 
 # A chunk's offsets into the packed arrays.
-# Its tape has three parts: the probabilities from `code`, the log likelihood from `logs`, and its
-# gradient, which does not need the second part, from `slopes` to `stop`.
-CHUNK = _record("code logs slopes stop registers outputs inputs n_inputs counts n_counts")
+# Its tape's instructions for the log likelihood begin at `value`, and those for its gradient at `gradient`.
+CHUNK = _record("value gradient stop registers outputs inputs n_inputs counts n_counts")
 
 # A fixed effect. Its prior is normal, with `precision` times its `scale`. An intercept's prior that is
 # `on_probability` is standard normal times a factor, which gives its inverse link a beta distribution with
@@ -70,12 +70,15 @@ SCALE = _record("size", "shape rate")
 #   first, stop: the block of terms that are correlated with it.
 #   first_kin, kin: the first and the number of the terms that share its scale parameter ξ.
 #   entries: where its row of the block's covariance, or its two beta shapes, stand in a draw.
-#   position: where its effects stand in the position vector of HMC.
+#   position: where its block's effects begin in the position vector of HMC.
 #   xi_bound, xi_sd: ξ has a uniform prior up to the bound or, if that is 0, a half-normal prior.
 TERM = _record(
     "coordinate column factor grouping levels rows family learnt first stop first_kin kin entries position",
     "centre df xi_bound xi_sd alpha_shape alpha_rate beta_shape beta_rate",
 )
+
+# One addend of a coordinate's η: the coefficient with this number if the grouping is EVERYONE, else the term.
+PART = _record("number column grouping")
 
 # A grouping factor, such as participants or items: the range of its terms and of its STAND_IN records.
 FACTOR = _record("first stop first_stand_in stop_stand_in")
@@ -95,6 +98,7 @@ class PackedCells(NamedTuple):
     counts: Floats
     first_row: Ints  # of each coordinate, and one past the last
     chunk_of: Ints  # the chunk of each row
+    coordinate_of: Ints  # the coordinate of each row
     uses: Bools  # (coordinates, chunks)
     links: Ints
     columns: Floats  # (columns, cells)
@@ -109,6 +113,9 @@ class PackedDesign(NamedTuple):
     coefficients: Records
     scales: Records
     terms: Records
+    blocks: Ints  # the first term of each
+    parts: Records  # sorted by coordinate
+    first_part: Ints  # of each coordinate, and one past the last
     factors: Records
     real: Floats  # (factors, levels): 0 in the padding, else 1
     stand_ins: Records
@@ -151,6 +158,7 @@ class LikelihoodState(NamedTuple):
     new_theta: Floats
     new_log_likelihood: Floats
     registers: Floats
+    link_derivatives: Floats  # dθ/dη for each input of one chunk's tape
     spare: Floats  # one row of lanes, for temporary values
     sums: TrialSums | None  # With None, the sampler is compiled without the kernel that sums over trials.
 
@@ -162,7 +170,12 @@ class Tuning(NamedTuple):
     information: Floats  # (terms, levels): the curvature of the log likelihood in each effect
     coefficient_steps: Floats
     term_steps: Floats  # (terms, kinds of move in `NONCENTRED_MOVES`)
-    step_size: Floats  # one number: HMC's leapfrog step size
+    effort: Floats  # for each term, the chance that a visit includes more than the `CENTRED_MOVES`
+    jump_chances: Floats  # (terms, terms of the factor, 2): of each partner in a redraw, and in a reflection
+    jump_counts: Floats  # two such arrays: the proposals made, and the levels that they took far
+    step_size: Floats  # one number: HMC's step size
+    order: Ints  # the terms of each block, in the order of HMC's Cholesky factor
+    integrator: Floats  # HMC's drifts and kicks, in units of the step size
     inverse_mass: Floats
     moments: Floats  # sums of 1, position, position² and gradient² over the starts of trajectories
 
@@ -173,8 +186,12 @@ class Scratch(NamedTuple):
     levels: Floats  # a few arrays over levels
     vectors: Floats
     matrices: Floats
-    trajectory: Floats  # position, momentum and gradient
-    eta_gradient: Floats  # the gradient of the log likelihood with respect to each row of η
+    position: Floats  # This and the rest belong to HMC.
+    momentum: Floats
+    hyperbolic: Floats  # the sinh and the sech of the population's part of the position
+    lower: Floats  # (terms, terms of the block): the Cholesky factors
+    population_gradient: Floats  # of the log likelihood by the coefficients and the factors, in rows of lanes
+    effect_gradient: Floats  # (terms, levels): of the log likelihood
     end: State  # the state at the end of the HMC trajectory
 
 

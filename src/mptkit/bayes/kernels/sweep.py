@@ -8,19 +8,18 @@ from numpy.typing import NDArray
 from mptkit.arrays import Floats
 from mptkit.bayes.kernels import algebra, beta, coefficients, covariance, effects
 from mptkit.bayes.kernels import state as tables
-from mptkit.bayes.kernels.algebra import random_index
 from mptkit.bayes.kernels.cells import keep_or_undo_all, propose_state
 from mptkit.bayes.kernels.hmc import hmc_transition
 from mptkit.bayes.kernels.state import BETA, NONCENTRED_MOVES, ChainState, PackedDesign, Rng, Schedule
-from mptkit.engine.jit import helper, inlined, kernel
+from mptkit.engine.jit import helper, large_kernel
+from mptkit.engine.passes import by_reference
 
 _REFRESH = 64  # η is recomputed after so many sweeps, so that rounding errors do not accumulate.
-_MIRROR_SHARE = 0.7  # the share of the mode-jumping proposals that are reflections
 
 _Singles = NDArray[np.float32]
 
 
-@kernel
+@large_kernel
 def advance(
     problem: PackedDesign,
     chain: ChainState,
@@ -39,14 +38,17 @@ def advance(
     Returns:
         NaN, unless there are no sweeps to run. Then it recomputes the log likelihood and returns that.
     """
+    problem, chain = by_reference(problem), by_reference(chain)
     if first == stop:
         return _recompute_likelihood(problem, chain)
     for count in range(first, stop):
         if count % _REFRESH == 0:
             _recompute_likelihood(problem, chain)
+        moves = schedule.moves
         for turn in range(len(schedule.visits)):
-            again = turn >= len(problem.terms)
-            _update_term(problem, chain, schedule.visits[turn], schedule.moves, again, rng)
+            if turn == len(problem.terms) and schedule.leapfrog_steps:  # HMC does the work of repeated walks.
+                moves &= ~tables.RANDOM_WALK
+            _update_term(problem, chain, schedule.visits[turn], moves, turn >= len(problem.terms), rng)
         for j in range(len(problem.coefficients)):
             if schedule.moves & tables.SHIFT and problem.coefficients[j].stand_in < 0:
                 coefficients.shift(problem, chain, j, rng)
@@ -60,20 +62,18 @@ def advance(
     return math.nan
 
 
-@inlined
+@helper
 def _update_term(problem: PackedDesign, chain: ChainState, k: int, moves: int, again: bool, rng: Rng) -> None:
     """Update the effects of term k, then its population given them, and then both together.
 
     Updates that concern several terms are made with the first of them, or `again` on a repeated visit.
     """
     term, factor = problem.terms[k], problem.factors[problem.terms[k].factor]
+    if rng.random() >= chain.tuning.effort[k]:
+        moves &= tables.CENTRED_MOVES
     if moves & tables.RANDOM_WALK:
         effects.random_walk_metropolis(problem, chain, k, rng)
-    mirror = term.family != BETA and rng.random() < _MIRROR_SHARE
-    if moves & (tables.MIRROR if mirror else tables.REDRAW):
-        alone = not mirror and rng.random() < 0.5
-        partner = k if alone else random_index(rng, factor.first, factor.stop, k)
-        effects.mode_jump(problem, chain, k, partner, mirror, rng)
+    effects.random_mode_jump(problem, chain, k, moves, rng)
     if not term.learnt:
         return
     if moves & tables.RECENTRE and (again or k == factor.first):
@@ -100,7 +100,7 @@ def _update_term(problem: PackedDesign, chain: ChainState, k: int, moves: int, a
 @helper
 def _recompute_likelihood(problem: PackedDesign, chain: ChainState) -> float:
     """Compute η and the likelihood afresh from the state, and return the log likelihood."""
-    log_likelihood = propose_state(problem, chain.state, chain.fit, chain.scratch.eta_gradient, True)
+    log_likelihood = propose_state(problem, chain.state, chain.fit)
     keep_or_undo_all(problem.cells, chain.fit, math.isfinite(log_likelihood), chain.scratch.levels[0])
     return log_likelihood
 
