@@ -119,7 +119,8 @@ def _drift(problem: PackedDesign, chain: ChainState, time: float) -> None:
         x = muladd(time * load(inverse_mass, i), load(momentum, i), load(position, i))
         power = exp(x)
         store(position, i, x)
-        store(sinh, i, 0.5 * (power - 1.0 / power))
+        # A slope's SD is tiny if its predictor has large units, and the difference of powers would cancel.
+        store(sinh, i, where(abs(x) < 1e-3, x + x * x * x / 6.0, 0.5 * (power - 1.0 / power)))
         store(sech, i, 2.0 / (power + 1.0 / power))
     for j in range(len(end.coefficients)):
         end.coefficients[j] = position[j]
