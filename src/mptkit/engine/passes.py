@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from numba import types
-from numba.core import cgutils, codegen, compiler, typed_passes
+from numba.core import cgutils, codegen, compiler, lowering, typed_passes
 from numba.core.compiler_machinery import register_pass
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
@@ -72,16 +72,18 @@ class HelperLowering(typed_passes.NativeLowering):  # type: ignore[misc]
         return True
 
 
+class _NeverInlined(lowering.Lower):  # type: ignore[misc]
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self.function.attributes.add("noinline")
+
+
 @register_pass(mutates_CFG=True, analysis_only=False)
 class OutlinedLowering(HelperLowering):
     """Lowers a helper that is never inlined."""
 
     _name = "mptkit_outlined_lowering"
-
-    def run_pass(self, state: Any) -> bool:
-        super().run_pass(state)
-        state.library.get_function(state.cr.fndesc.mangled_name).add_function_attribute("noinline")
-        return True
+    lowering_class = _NeverInlined
 
 
 class _LargeKernelCode(UnoptimisedCode):
@@ -103,14 +105,14 @@ class LargeKernelLowering(typed_passes.NativeLowering):  # type: ignore[misc]
 
 
 @cache
-def compiler_with(lowering: type) -> type:
+def compiler_with(own_lowering: type) -> type:
     """Return a compiler with Numba's usual passes, but this one for lowering to LLVM code."""
 
     class Compiler(compiler.CompilerBase):  # type: ignore[misc]
         def define_pipelines(self) -> list[Any]:
             pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
             pipeline.passes = [
-                (lowering if step is typed_passes.NativeLowering else step, description)
+                (own_lowering if step is typed_passes.NativeLowering else step, description)
                 for step, description in pipeline.passes
             ]
             pipeline.finalize()
