@@ -11,9 +11,11 @@ from cases import resampled
 from timing import alone, command, seconds, show
 
 import mptkit as mk
+from mptkit.bayes.chains import CHAINS, Chains
 from mptkit.bayes.diagnostics import diagnose
 from mptkit.bayes.packing import pack
-from mptkit.bayes.sampler import CHAINS, Chains, anneal, max_leapfrog_steps, tune
+from mptkit.bayes.sampler import max_leapfrog_steps
+from mptkit.bayes.warm_up import anneal, tune
 from mptkit.engine.native import _specialise
 from mptkit.hierarchy.build import build
 from mptkit.hierarchy.design import HierarchyOptions

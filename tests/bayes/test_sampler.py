@@ -9,11 +9,12 @@ import pytest
 from calibration import ALPHA, SCENARIOS, features, p_values, ranks, simulated
 from scipy import stats
 
+from mptkit.bayes.chains import CHAINS, Chain, Chains
 from mptkit.bayes.kernels import algebra
 from mptkit.bayes.kernels import state as tables
 from mptkit.bayes.kernels.hmc import FOURTH_ORDER, SECOND_ORDER
 from mptkit.bayes.packing import pack
-from mptkit.bayes.sampler import CHAINS, Chain, Chains, _plan_jumps
+from mptkit.bayes.warm_up import _plan_jumps
 from mptkit.engine.simd import WIDTH, allocate, store
 from mptkit.hierarchy.build import build
 from mptkit.hierarchy.design import Draws

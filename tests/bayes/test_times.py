@@ -12,8 +12,8 @@ from scipy import special, stats
 from support import from_prior, two_ht
 
 import mptkit as mk
+from mptkit.bayes.chains import Chain
 from mptkit.bayes.packing import pack
-from mptkit.bayes.sampler import Chain
 from mptkit.hierarchy.build import build
 from mptkit.hierarchy.design import Draws, HierarchyOptions
 from mptkit.hierarchy.trial_model import TrialModel

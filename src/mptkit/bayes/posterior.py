@@ -13,6 +13,7 @@ import numpy as np
 
 from mptkit.arrays import BATCH, Floats, batches
 from mptkit.bayes.assessment import Assessment
+from mptkit.bayes.chains import CHAINS
 from mptkit.bayes.diagnostics import Diagnostics, diagnose
 from mptkit.bayes.individuals import derived_quantities
 from mptkit.bayes.measure_checks import MeasureChecks, check_measures
@@ -26,7 +27,7 @@ from mptkit.bayes.quantities import (
     population_quantities,
     split_definition,
 )
-from mptkit.bayes.sampler import CHAINS, SamplerSettings, draws_to_keep, sample
+from mptkit.bayes.sampler import SamplerSettings, draws_to_keep, sample
 from mptkit.engine.montecarlo import Stream
 from mptkit.engine.threads import Progress
 from mptkit.errors import InputError, excerpt

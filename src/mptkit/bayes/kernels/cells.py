@@ -2,7 +2,8 @@
 
 A move adds its change to the proposed linear predictor (`add_to_eta`), evaluates the cells that this affects
 (`add_likelihood_ratios`), and then keeps or undoes the change (`keep_or_undo`). An array `ratios` holds the
-log Metropolis ratio of each level of a grouping, so that each level can be accepted separately.
+log Metropolis ratio of each level of a grouping, so that each level can be accepted separately. HMC and the
+ridges propose a whole state instead (`propose_state`), and HMC follows the gradient (`add_gradient`).
 """
 
 from mptkit.arrays import Floats
