@@ -79,7 +79,9 @@ class Chain:
             spread = start.spread * rng.uniform(0.3, 0.8) / term.interaction.sd
             sd = prior.arguments[1] if prior.kind == "mu" else spread
             state.precision[k, k - record["first"]] = sd**-2
-            state.shapes[k] = prior.arguments if prior.kind == "theta" else rng.uniform(1, 4, 2)
+            shapes = prior.arguments if prior.kind == "theta" else rng.uniform(1, 4, 2)
+            if state.shapes is not None:
+                state.shapes[k] = shapes
             shift_sd = 0 if design.population.is_normal else 2  # a normal population has a random intercept
             noise = rng.standard_normal(size) if levels_differ else rng.normal(0, shift_sd)
             eta[term.axis] = state.effects[k, :size]
@@ -202,7 +204,8 @@ def _allocate(design: HierarchicalDesign, packed: Packing) -> tables.ChainState:
 
     def state() -> tables.State:
         arrays = np.zeros(design.n_coefficients), np.ones(len(problem.scales)), lanes(len(terms), n_levels)
-        return tables.State(*arrays, np.zeros((len(terms), block)), np.ones((len(terms), 2)))
+        shapes = np.ones((len(terms), 2)) if tables.BETA in terms["family"] else None
+        return tables.State(*arrays, np.zeros((len(terms), block)), shapes)
 
     rows, chunks = len(problem.cells.chunk_of), len(problem.cells.chunks)
     likelihoods = map(allocate, [rows, rows, chunks] * 2)  # η, θ and the log likelihood, present and proposed

@@ -11,10 +11,19 @@ from functools import cache
 from typing import Any
 
 from numba import types
-from numba.core import cgutils, codegen, compiler, lowering, typed_passes
+from numba.core import cgutils, codegen, compiler, lowering, typed_passes, untyped_passes
 from numba.core.compiler_machinery import register_pass
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+
+# Passes for closures, `with`, `literal_unroll` and array expressions, none of which compiled code here uses.
+_NEEDLESS = (
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.MakeFunctionToJitFunction,
+    untyped_passes.LiteralUnroll,
+    typed_passes.NopythonRewrites,
+)
 
 
 class UnoptimisedCode(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -106,7 +115,7 @@ class LargeKernelLowering(typed_passes.NativeLowering):  # type: ignore[misc]
 
 @cache
 def compiler_with(own_lowering: type) -> type:
-    """Return a compiler with Numba's usual passes, but this one for lowering to LLVM code."""
+    """Return a compiler with Numba's usual passes, less the needless ones, and with this lowering."""
 
     class Compiler(compiler.CompilerBase):  # type: ignore[misc]
         def define_pipelines(self) -> list[Any]:
@@ -114,6 +123,7 @@ def compiler_with(own_lowering: type) -> type:
             pipeline.passes = [
                 (own_lowering if step is typed_passes.NativeLowering else step, description)
                 for step, description in pipeline.passes
+                if step not in _NEEDLESS
             ]
             pipeline.finalize()
             return [pipeline]

@@ -2,13 +2,16 @@
 
 They work on the location log(α/β) and the log of the width √(1/α + 1/β), which are about the mean and SD of
 the logits. The Jacobian between those and log α, log β is constant.
+
+A fit without a beta population passes None for `all_shapes`, and so does not wait for these to compile.
 """
 
 import math
 
-from mptkit.bayes.kernels.algebra import adapted_step_size, exponential, random_step
+from mptkit.arrays import Floats
+from mptkit.bayes.kernels.algebra import exponential, random_step
 from mptkit.bayes.kernels.cells import add_to_eta, metropolis_accepts
-from mptkit.bayes.kernels.effects import noncentring, softplus
+from mptkit.bayes.kernels.effects import adapt_term_step, noncentring, softplus
 from mptkit.bayes.kernels.state import (
     FULL_SCALE,
     NONCENTRED_MOVES,
@@ -23,9 +26,13 @@ from mptkit.engine.simd import exp, load, muladd, spread, store, total
 
 
 @helper
-def draw_shapes(problem: PackedDesign, chain: ChainState, k: int, rng: Rng) -> None:
+def draw_shapes(
+    problem: PackedDesign, chain: ChainState, all_shapes: Floats | None, k: int, rng: Rng
+) -> None:
     """Update α and β given the effects, by Metropolis steps in the width and the location in turn."""
-    term, shapes = problem.terms[k], chain.state.shapes[k]
+    if all_shapes is None:
+        return
+    term, shapes = problem.terms[k], all_shapes[k]
     sums = _sums_of_logs(problem, chain, k, 0.0)
     density = _log_density(term, shapes[0], shapes[1], sums)
     for turn in range(6):
@@ -40,14 +47,18 @@ def draw_shapes(problem: PackedDesign, chain: ChainState, k: int, rng: Rng) -> N
 
 
 @helper
-def noncentred_update(problem: PackedDesign, chain: ChainState, k: int, kind: int, rng: Rng) -> None:
+def noncentred_update(
+    problem: PackedDesign, chain: ChainState, all_shapes: Floats | None, k: int, kind: int, rng: Rng
+) -> None:
     """Make a partly non-centred update of the location, or a scale move of the width.
 
     Each effect follows by its degree of non-centring, or entirely in the fully non-centred scale move.
     """
+    if all_shapes is None:
+        return
     term = problem.terms[k]
     state, fit, tuning, scratch = chain.state, chain.fit, chain.tuning, chain.scratch
-    shapes, effects, change = state.shapes[k], state.effects[k], scratch.levels[0]
+    shapes, effects, change = all_shapes[k], state.effects[k], scratch.levels[0]
     step = random_step(rng) * tuning.term_steps[k, kind]
     shift, log_c = (step, 0.0) if NONCENTRED_MOVES[kind] == SHIFT else (0.0, step)
     alpha, beta = _moved_shapes(shapes[0], shapes[1], shift, log_c)
@@ -63,9 +74,7 @@ def noncentred_update(problem: PackedDesign, chain: ChainState, k: int, kind: in
     log_ratio -= _log_density(term, shapes[0], shapes[1], _sums_of_logs(problem, chain, k, 0.0))
     add_to_eta(problem.cells, fit, term, term.grouping, change)
     accepted = metropolis_accepts(problem.cells, fit, term.coordinate, log_ratio, scratch.levels[1], rng)
-    tuning.term_steps[k, kind] = min(
-        adapted_step_size(tuning.term_steps[k, kind], accepted, tuning.rate[0]), 2.0
-    )
+    adapt_term_step(tuning, k, kind, accepted)
     if accepted:
         shapes[0], shapes[1] = alpha, beta
         for i in range(term.rows):

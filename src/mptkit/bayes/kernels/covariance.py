@@ -8,9 +8,9 @@ import math
 
 from mptkit.arrays import Floats
 from mptkit.bayes.kernels import algebra
-from mptkit.bayes.kernels.algebra import adapted_step_size, exponential, random_index, random_step
+from mptkit.bayes.kernels.algebra import exponential, random_index, random_step
 from mptkit.bayes.kernels.cells import add_to_eta, metropolis_accepts
-from mptkit.bayes.kernels.effects import noncentring, residual
+from mptkit.bayes.kernels.effects import adapt_term_step, noncentring, residual
 from mptkit.bayes.kernels.state import (
     FULL_SCALE,
     NONCENTRED_MOVES,
@@ -124,9 +124,7 @@ def noncentred_update(problem: PackedDesign, chain: ChainState, k: int, kind: in
     log_ratio += log_diagonal_prior(problem, term.first, diagonal)
     add_to_eta(problem.cells, fit, term, term.grouping, change)
     accepted = metropolis_accepts(problem.cells, fit, term.coordinate, log_ratio, scratch.levels[1], rng)
-    tuning.term_steps[k, kind] = min(
-        adapted_step_size(tuning.term_steps[k, kind], accepted, tuning.rate[0]), 2.0
-    )
+    adapt_term_step(tuning, k, kind, accepted)
     if accepted:
         for i in range(term.rows):
             store(state.effects[k], i, load(state.effects[k], i) + load(change, i))

@@ -6,7 +6,8 @@ and each is accepted or rejected separately. Throughout, k and t index terms, an
 
 import math
 
-from mptkit.bayes.kernels.algebra import MEAN_SQUARE, normals, random_steps, uniforms
+from mptkit.arrays import Floats
+from mptkit.bayes.kernels.algebra import MEAN_SQUARE, adapted_step_size, normals, random_steps, uniforms
 from mptkit.bayes.kernels.cells import add_likelihood_ratios, add_to_eta, keep_or_undo
 from mptkit.bayes.kernels.state import (
     BETA,
@@ -23,6 +24,7 @@ from mptkit.engine.jit import helper
 from mptkit.engine.simd import Lanes, exp, larger, load, log, muladd, spread, sqrt, store, total, where
 
 _LOWEST_LOG_RATIO = -10.0  # A lower log likelihood ratio says no more about the right step size.
+_LONGEST_TERM_STEP = 2.0
 _FAR = 8.0  # A jump of so many conditional posterior SDs is likely to have crossed to another mode.
 
 # The steps in terms k and t, and the log Metropolis–Hastings ratio without the likelihood.
@@ -145,11 +147,11 @@ def _redrawn(problem: PackedDesign, chain: ChainState, k: int, t: int, i: int, r
     if t == k:
         step_t = spread(0.0)
     elif problem.terms[t].family == BETA:
-        step_t, log_ratio_t = _logistic_proposal(problem.terms[t], chain, t, i, rng)
+        step_t, log_ratio_t = _logistic_proposal(state.shapes, t, load(state.effects[t], i), rng)
     else:
         step_t = normals(rng) * (1.0 / math.sqrt(precision_t)) - residual_t
     if problem.terms[k].family == BETA:
-        step, log_ratio = _logistic_proposal(problem.terms[k], chain, k, i, rng)
+        step, log_ratio = _logistic_proposal(state.shapes, k, load(state.effects[k], i), rng)
     else:
         step = normals(rng) * (1.0 / math.sqrt(precision)) - residual_k + slope * step_t
     return step, step_t, log_ratio + log_ratio_t
@@ -176,7 +178,8 @@ def prior_precision(term: Record, state: State, k: int) -> float:
     For a beta population it is the curvature at the mode, on the logit scale.
     """
     if term.family == BETA:
-        return float(1.0 / (1.0 / state.shapes[k, 0] + 1.0 / state.shapes[k, 1]))
+        alpha, beta = shapes_of(state.shapes, k)
+        return 1.0 / (1.0 / alpha + 1.0 / beta)
     return float(state.precision[k, k - term.first])
 
 
@@ -194,9 +197,23 @@ def residual(term: Record, state: State, k: int, i: int) -> Lanes:
 def log_prior_ratio(term: Record, state: State, k: int, i: int, step: Lanes) -> Lanes:
     """Return the change in the log prior of the effects in row i if they move by `step`."""
     if term.family == BETA:
-        old, alpha, beta = load(state.effects[k], i), state.shapes[k, 0], state.shapes[k, 1]
-        return alpha * step - (alpha + beta) * (softplus(old + step) - softplus(old))
+        return _beta_log_ratio(state.shapes, k, load(state.effects[k], i), step)
     return -state.precision[k, k - term.first] * step * (residual(term, state, k, i) + 0.5 * step)
+
+
+@helper
+def shapes_of(shapes: Floats | None, k: int) -> tuple[float, float]:
+    if shapes is None:
+        return math.nan, math.nan
+    return shapes[k, 0], shapes[k, 1]
+
+
+@helper
+def _beta_log_ratio(shapes: Floats | None, k: int, old: Lanes, step: Lanes) -> Lanes:
+    if shapes is None:
+        return spread(math.nan)
+    alpha, beta = shapes_of(shapes, k)
+    return alpha * step - (alpha + beta) * (softplus(old + step) - softplus(old))
 
 
 @helper
@@ -210,22 +227,31 @@ def noncentring(tuning: Tuning, k: int, i: int, precision: float) -> Lanes:
 
 
 @helper
+def adapt_term_step(tuning: Tuning, k: int, kind: int, accepted: bool) -> None:
+    """Adapt the step size of one of the `NONCENTRED_MOVES` of term k."""
+    size = adapted_step_size(tuning.term_steps[k, kind], accepted, tuning.rate[0])
+    tuning.term_steps[k, kind] = size if size < _LONGEST_TERM_STEP else _LONGEST_TERM_STEP
+
+
+@helper
 def softplus(x: Lanes) -> Lanes:
     """Return log(1 + exp(x)) without overflow."""
     return larger(x, 0.0) + log(1.0 + exp(-abs(x)))
 
 
 @helper
-def _logistic_proposal(term: Record, chain: ChainState, k: int, i: int, rng: Rng) -> tuple[Lanes, Lanes]:
+def _logistic_proposal(shapes: Floats | None, k: int, logits: Lanes, rng: Rng) -> tuple[Lanes, Lanes]:
     """Propose logits from a logistic distribution, which resembles the beta prior and is far cheaper.
 
     Returns:
         The steps, and the log Metropolis–Hastings ratio without the likelihood.
     """
-    state, alpha, beta = chain.state, chain.state.shapes[k, 0], chain.state.shapes[k, 1]
+    if shapes is None:
+        return spread(math.nan), spread(math.nan)
+    alpha, beta = shapes_of(shapes, k)
     variance = 1.0 / alpha + 1.0 / beta + 0.65 / alpha**2 + 0.65 / beta**2
     scale = math.sqrt(3.0 * variance) / math.pi
-    old = (load(state.effects[k], i) - (math.log(alpha / beta) + 0.5 / beta - 0.5 / alpha)) * (1.0 / scale)
+    old = (logits - (math.log(alpha / beta) + 0.5 / beta - 0.5 / alpha)) * (1.0 / scale)
     u = uniforms(rng)
     step = scale * (log(u / (1.0 - u)) - old)
-    return step, log_prior_ratio(term, state, k, i, step) + old - 2.0 * softplus(old) - log(u * (1.0 - u))
+    return step, _beta_log_ratio(shapes, k, logits, step) + old - 2.0 * softplus(old) - log(u * (1.0 - u))

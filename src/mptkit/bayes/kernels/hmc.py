@@ -111,7 +111,7 @@ def _set_position(problem: PackedDesign, chain: ChainState) -> None:
 
 @helper
 def _drift(problem: PackedDesign, chain: ChainState, time: float) -> None:
-    """Move the position along the momentum, set the end state to match, and clear the effects' gradient."""
+    """Move the position along the momentum, and set the end state to match it."""
     scratch, order, inverse_mass = chain.scratch, chain.tuning.order, chain.tuning.inverse_mass
     position, momentum, end = scratch.position, scratch.momentum, scratch.end
     sinh, sech = scratch.hyperbolic[0], scratch.hyperbolic[1]
@@ -144,7 +144,6 @@ def _drift(problem: PackedDesign, chain: ChainState, time: float) -> None:
                 for b in range(a):
                     effects = muladd(lower[a, b], load(position, row + b), effects)
                 store(end.effects[order[first + a]], i, effects)
-                store(scratch.effect_gradient[order[first + a]], i, 0.0)
 
 
 @helper
@@ -172,6 +171,7 @@ def _kick(problem: PackedDesign, chain: ChainState, time: float) -> None:
                     entry = problem.terms[first + a].entries + b
                     store(sums, entry, muladd(by_effect, z, load(sums, entry)))
                 store(momentum, row + b, muladd(time, gradient, load(momentum, row + b)))
+                store(scratch.effect_gradient[order[first + b]], i, 0.0)  # for next time, while it is cached
         _kick_covariance(problem, chain, first, time)
 
 

@@ -130,7 +130,7 @@ class State(NamedTuple):
     scales: Floats
     effects: Floats  # (terms, levels)
     precision: Floats  # (terms, terms of the block)
-    shapes: Floats  # (terms, 2): α and β
+    shapes: Floats | None  # (terms, 2): α and β. With None, Numba drops the code that is guarded by it.
 
 
 class TrialSums(NamedTuple):

@@ -79,7 +79,7 @@ def _update_term(problem: PackedDesign, chain: ChainState, k: int, moves: int, a
     if moves & tables.RECENTRE and (again or k == factor.first):
         coefficients.centred_update(problem, chain, term.factor, rng)
     if moves & tables.CENTRED_SPREAD and term.family == BETA:
-        beta.draw_shapes(problem, chain, k, rng)
+        beta.draw_shapes(problem, chain, chain.state.shapes, k, rng)
     elif moves & tables.CENTRED_SPREAD and (again or k == term.first):
         covariance.draw_precision(problem, chain, term.first, rng)
     kind = int(rng.random() * len(NONCENTRED_MOVES))
@@ -87,7 +87,7 @@ def _update_term(problem: PackedDesign, chain: ChainState, k: int, moves: int, a
         kind = 0  # An uncorrelated term has no regression to change.
     move = NONCENTRED_MOVES[kind] & moves
     if move and term.family == BETA:
-        beta.noncentred_update(problem, chain, k, kind, rng)
+        beta.noncentred_update(problem, chain, chain.state.shapes, k, kind, rng)
     elif move == tables.SHIFT:
         for j in range(len(problem.coefficients)):
             stand_in = problem.coefficients[j].stand_in
@@ -117,7 +117,7 @@ def _save_draw(problem: PackedDesign, chain: ChainState, population: Floats, lev
             levels[done + level] = state.effects[k, level]
         done += term.levels
         if term.learnt and term.family == BETA:
-            algebra.copy(state.shapes[k], population[term.entries :])
+            population[term.entries], population[term.entries + 1] = effects.shapes_of(state.shapes, k)
         elif term.learnt:
             if k == term.first:
                 algebra.invert(state.precision[k:], term.stop - k, covariances, chain.scratch.matrices[1])
