@@ -141,7 +141,7 @@ def _plan_jumps(chains: Chains) -> Bools:
 
 
 def _plan_visits(chains: Chains, *, with_hmc: bool) -> tuple[Ints, Bools]:
-    """Return the terms to visit in a sweep, each once and again if its variance mixes slowly, and those."""
+    """Return the terms to visit in a sweep, and whether each one's variance mixes slowly and gets more."""
     terms, draws = chains.problem.terms, chains.draws.population
     each_once = np.arange(len(terms))
     if not len(terms) or chains.design.population.is_unpooled:
@@ -151,13 +151,13 @@ def _plan_visits(chains: Chains, *, with_hmc: bool) -> tuple[Ints, Bools]:
     else:
         spread = draws[:, terms["entries"]] + draws[:, terms["entries"] + 1]  # α + β
     sweeps_per_draw = np.nan_to_num(len(draws) / diagnose(spread, CHAINS).ess, nan=1.0)  # per effective draw
-    is_slow = sweeps_per_draw > (_TOLERABLE if with_hmc else 0)
-    usual = max(np.median(sweeps_per_draw), 1.0)
-    extra = np.where(is_slow, np.clip(sweeps_per_draw / usual - 1, 0, _MOST_EXTRA_VISITS), 0.0)
+    tolerable, usual = _TOLERABLE if with_hmc else 0.0, max(np.median(sweeps_per_draw), 1.0)
+    extra = np.clip((sweeps_per_draw - max(usual, tolerable)) / usual, 0, _MOST_EXTRA_VISITS)
     extra *= min(1.0, (len(terms) + _MOST_EXTRA_VISITS) / max(extra.sum(), 1.0))
     repeats = np.repeat(each_once, extra.astype(int))
     turns = np.arange(len(repeats)) - np.searchsorted(repeats, repeats)
-    return np.concatenate([each_once, repeats[np.argsort(turns, kind="stable")]]), is_slow
+    visits = np.concatenate([each_once, repeats[np.argsort(turns, kind="stable")]])
+    return visits, sweeps_per_draw > tolerable
 
 
 def _find_ridges(chains: Chains) -> Floats | None:
