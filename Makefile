@@ -56,7 +56,7 @@ calibrate: .venv/installed-dev
 	$(BIN)/python tests/regression_coverage.py
 
 bench: .venv/installed
-	@$(BIN)/python benchmarks/run.py "$(PEERS)"
+	@$(BIN)/python benchmarks/run.py "$(PEERS)" $(OPTIONS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -212,18 +212,18 @@ def r_seconds(bench, peers):
     return peers.json(Path(__file__).with_suffix(".R"), *files, bench.fixed)
 
 
-def run(demo, cases, peers, quick):
-    names = [name for name in WORKLOADS if not quick or name not in ("10,000", "joint")]
+def run(names, peers, quick):
+    names = names or [name for name in WORKLOADS if not quick or name not in ("10,000", "joint")]
     with tempfile.TemporaryDirectory() as folder:
-        benches = {name: Bench(WORKLOADS[name], Path(folder, name)) for name in names}
+        benches = {name: Bench(WORKLOADS[name], Path(folder, name)) for name in [*names, "10", "100"]}
         for bench in benches.values():
             bench.write()
-        theirs, rows = {} if quick else r_seconds(benches["100"], peers), []
+        theirs, rows = r_seconds(benches["100"], peers) if "100" in names else {}, []
         for feature in FEATURES:
             ours = {name: alone(measure, feature, name, folder) for name in names}
             ratio = {"ratio": f"{theirs[feature] / ours['100']['s']:,.1f}"} if feature in theirs else {}
             rows.append({"feature": feature} | {name: cell(timing) for name, timing in ours.items()} | ratio)
         for line in commands(benches["10"]):
-            ours = {name: cell(command(commands(bench)[line])) for name, bench in benches.items()}
+            ours = {name: cell(command(commands(benches[name])[line])) for name in names}
             rows.append({"feature": f"mptkit {line}"} | ours)
         show("Every feature: seconds (peak MB of the process), and the ratio to R for 100 people", rows)

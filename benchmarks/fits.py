@@ -24,6 +24,22 @@ def each_row(case, peers, packages):
     return row
 
 
+def pooled(case, peers):
+    """From model text and file to the printed fit, with its intervals. As in R, trials are independent."""
+    ours, _ = seconds(lambda: repr(mk.fit(case.model(), case.data, unit="trial")), 21)
+    row = {"case": case.name, "mptkit ms": f"{1000 * ours:.1f}"}
+    if peers.has("MPTinR"):
+        with tempfile.TemporaryDirectory() as folder:
+            files = Path(folder, "model.eqn"), Path(folder, "counts.csv")
+            model = mk.Model.parse(case.text)
+            mk.write(model, files[0])
+            mk.write(mk.read_data(case.data, model), files[1])
+            theirs = peers.json(Path(__file__).with_suffix(".R"), *files, *case.where)
+        row |= {"MPTinR ms": f"{1000 * theirs['seconds']:.0f}", "ratio": f"{theirs['seconds'] / ours:.1f}"}
+        row["its G² is higher by"] = f"{theirs['g2'] - mk.fit(case.model(), case.data).g2:.3f}"
+    return row
+
+
 def whole_process(case, peers):
     where = [word for text in case.where for word in ("--where", text)]
     with tempfile.TemporaryDirectory() as folder:
@@ -64,6 +80,7 @@ def run(demo, cases, peers, quick):
     packages = {"MPTinR": "fit"} if quick else {"MPTinR": "fit", "mpt": "fit-mpt"}
     mk.fit_each(demo.model(), demo.data)
     show("Fitting every row, from model text to G²", [each_row(case, peers, packages) for case in cases])
+    show("One pooled fit, printed", [pooled(case, peers) for case in cases])
     show("The demo's data, as a whole process", whole_process(demo, peers))
     sizes = [alone(many_rows, cases[-1], rows) for rows in (1000, 10_000, 100_000)]
     show(f"Rows resampled from {cases[-1].name}", sizes)

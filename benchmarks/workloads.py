@@ -15,6 +15,8 @@ class Workload(NamedTuple):
     trials: int  # in each tree
     groups: int = 2
     joint: bool = False  # the groups share a parameter, so that all are one problem
+    values: dict | None = None  # the true ones, which are otherwise drawn at random
+    sigma: float = 0.3
 
 
 WORKLOADS = {
@@ -23,7 +25,10 @@ WORKLOADS = {
     "1,000": Workload("conjoint-recognition", 1000, 30),
     "10,000": Workload("conjoint-recognition", 10_000, 30),
     "sparse": Workload("quad", 100, 4),
-    "huge": Workload("cni", 100, 10**7),
+    "few errors": Workload(
+        "quad", 1200, 10, values={"AC1": 0.1, "AC2": 0.08, "D": 0.9, "OB": 0.6, "G": 0.55}, sigma=0.4
+    ),
+    "huge": Workload("cni", 100, 10**7, sigma=0.01),
     "curved": Workload("signal-detection:ratings=6,unequal", 100, 100),
     "joint": Workload("conjoint-recognition", 200, 30, 40, joint=True),
 }
@@ -41,17 +46,16 @@ class Bench:
         self.hypothesis, self.order = (f"{second}[1] {sign} {second}[2]" for sign in "=<")
         self.fixed = f"{second} = {self._values[second]}"
 
-    def write(self):
+    def write(self, trials=True):
         self.folder.mkdir()
         self.scenario.simulate(seed=11).to_csv(self.counts, index=False)
-        if self.workload.trials < 1000:
+        if trials and self.workload.trials < 1000:
             self.scenario.simulate(seed=11, as_trials=True).to_csv(self.trials, index=False)
 
     @cached_property
     def scenario(self):
-        _, people, trials, groups, _ = self.workload
+        _, people, trials, groups, _, _, sigma = self.workload
         design = {"by": {"group": range(1, groups + 1)}, "shared": self.groups["shared"]}
-        sigma = 0.01 if trials > 1000 else 0.3
         return mk.Scenario(
             self.model, self._values, trials=trials, people=people // groups, sigma=sigma, **design
         )
@@ -82,6 +86,8 @@ class Bench:
 
     @cached_property
     def _values(self):
+        if self.workload.values:
+            return self.workload.values
         names = self.model.free_parameters
         values = np.random.default_rng(5).uniform(0.3, 0.7, len(names)).round(2)
         return dict(

@@ -357,8 +357,10 @@ def _bartlett_factor(distribution: NullDistribution, row_sets: Ints) -> Floats:
     means = []
     for generation in range(3):
         counts = draw_counts(np.clip(compiled.probabilities(point), 0, 1), totals, compiled.trees, rng)
-        fit = solve(compiled, counts, options)
-        value = fit.statistic if full is None else fit.excess_over(solve(full.compiled, counts, options))
+        fit = solve(compiled, counts, options, point)
+        value = fit.statistic
+        if full is not None:
+            value = fit.excess_over(solve(full.compiled, counts, options, full.x[rows]))
         sums = np.nan_to_num(value, posinf=0.0).reshape(repeats, *row_sets.shape).sum(axis=2)
         means.append(sums.mean(axis=0))
         if generation < 2:
