@@ -73,10 +73,17 @@ def search(
     A sum over trials follows a warm start alone. Its likelihood may be unbounded, so that a random start
     could end at a better optimum that has no meaning.
     """
-    rows = np.arange(len(data))
     extra = None if warm is None else _descend(problem, data, warm, options)
     if extra is not None and problem.trials is not None:
         return SearchResult(extra, np.ones(len(data), np.int64), extra.converged)
+    return _search(problem, data, first, options, extra)
+
+
+def _search(
+    problem: Problem, data: Floats, first: int, options: SearchOptions, extra: LocalOptima | None
+) -> SearchResult:
+    """Search from random starts, where an `extra` optimum of each row may be known already."""
+    rows = np.arange(len(data))
     best, hits = _best_and_hits(problem, data, problem.starts(first, options.seed, 0), options)
     starts = np.full(len(data), first)
     used = first
@@ -163,7 +170,9 @@ def search_from(
     if problem.block_of is not None:
         return _BlockSearch(problem, *options).recombine(data, x, FEWEST_STARTS, 0, doubtful)
     near = _descend(problem, data, x, options)
-    best = search(problem, data, FEWEST_STARTS, options, near.x).best
+    if problem.trials is not None:
+        return near.x, np.zeros(len(x), bool)
+    best = _search(problem, data, FEWEST_STARTS, options, near).best
     return best.x, best.value + SAME_OPTIMUM < near.value
 
 

@@ -85,7 +85,7 @@ class Component:
     @cached_property
     def starts(self) -> Starts:
         """The source of random starting points that satisfy the inequalities."""
-        return self._once("starts", self._new_starts)
+        return self.once("starts", self._new_starts)
 
     def _new_starts(self) -> Starts:
         lowering = self._lowering()
@@ -98,7 +98,7 @@ class Component:
     @cached_property
     def probabilities(self) -> Outputs:
         """The categories' probabilities, as a function of the coordinates."""
-        return self._once("probabilities", lambda: Outputs(*self._lowered))
+        return self.once("probabilities", lambda: Outputs(*self._lowered))
 
     @cached_property
     def values(self) -> Outputs:
@@ -113,7 +113,7 @@ class Component:
     @cached_property
     def problem(self) -> Problem:
         """The problem of minimising the objective."""
-        return self._once("problem", lambda: self._problem([]))
+        return self.once("problem", lambda: self._problem([]))
 
     @cached_property
     def penalised(self) -> Problem:
@@ -154,7 +154,7 @@ class Component:
     def _gaps(self) -> list[Expression]:
         return [self._model.parametrisation.constraints[k] for k in self._members.constraints]
 
-    def _once(self, name: object, compute: Callable[[], T]) -> T:
+    def once(self, name: object, compute: Callable[[], T]) -> T:
         """Compute something only once for all components that differ in nothing but their quantities."""
         key = (name, self.categories.tobytes(), self.coordinates.tobytes())
         if key not in self._known:
@@ -165,7 +165,7 @@ class Component:
     @property
     def _lowered(self) -> tuple[Lowering, list[int]]:
         """A graph of the categories' probabilities, to which the caller may add, and their nodes."""
-        lowering, probabilities = self._once("lowered", self._lower)
+        lowering, probabilities = self.once("lowered", self._lower)
         return lowering.copy(), probabilities
 
     def _lower(self) -> tuple[Lowering, list[int]]:

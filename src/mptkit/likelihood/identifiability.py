@@ -5,6 +5,7 @@ fitted at all: its inequalities cannot hold together, or it rules out an observe
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ def dimensions(compiled: CompiledModel, present: Bools) -> Dimensions:
         points = generic_points(component)
         possible[:, component.categories] &= (component.probabilities(points) != 0).any(axis=0)
         for rows, pattern in _patterns(present[:, component.categories]):
-            rank[rows] += _largest_rank(component, points, pattern)[0]
+            rank[rows] += _largest_rank(component, pattern)[0]
     free = np.maximum(compiled.totals(possible.astype(float)) - 1, 0).sum(axis=1).astype(np.int64)
     nominal = len(compiled.tree_of) - len(compiled.trees) - compiled.size
     return Dimensions(rank, free - rank, np.full(len(present), nominal), possible)
@@ -68,10 +69,10 @@ def unidentified(components: Sequence[Component], present: Bools, quantities: in
     """Find, for each row, the quantities that can change while no category's probability does."""
     result = np.zeros((len(present), quantities), bool)
     for component in components:
-        points = generic_points(component)
         for rows, pattern in _patterns(present[:, component.categories]):
-            rank, point, jacobian = _largest_rank(component, points, pattern)
+            rank, point = _largest_rank(component, pattern)
             if rank < len(point):
+                jacobian = component.log_jacobian(point, pattern) if rank else np.zeros((1, len(point)))
                 row_space = np.linalg.svd(jacobian, full_matrices=False).Vh[:rank]
                 gradients = np.nan_to_num(component.values.jacobian(point[None])[0])
                 outside_row_space = gradients - gradients @ row_space.T @ row_space
@@ -96,9 +97,14 @@ def _patterns(present: Bools) -> Iterator[tuple[Ints, Bools]]:
             yield rows, present[rows[0]]
 
 
-def _largest_rank(component: Component, points: Floats, pattern: Bools) -> tuple[int, Floats, Floats]:
-    """Return the largest rank among the points, a point that has it, and the Jacobian of log p there."""
-    best = (0, points[0], np.zeros((1, points.shape[1])))
+def _largest_rank(component: Component, pattern: Bools) -> tuple[int, Floats]:
+    """Return the largest rank of the Jacobian of log p among the generic points, and a point that has it."""
+    return component.once(("rank", pattern.tobytes()), partial(_find_largest_rank, component, pattern))
+
+
+def _find_largest_rank(component: Component, pattern: Bools) -> tuple[int, Floats]:
+    points = generic_points(component)
+    best = (0, points[0])
     repeats = 0
     for point in points:
         jacobian = component.log_jacobian(point, pattern)
@@ -108,7 +114,7 @@ def _largest_rank(component: Component, points: Floats, pattern: Bools) -> tuple
         rank = int((singular_values > 1e-10 * max(1.0, singular_values[0])).sum())
         repeats = repeats + 1 if rank <= best[0] else 0
         if rank > best[0]:
-            best = (rank, point, jacobian)
+            best = (rank, point)
         if rank == len(point) or repeats == 3:
             break
     return best

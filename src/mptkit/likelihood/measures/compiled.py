@@ -181,7 +181,7 @@ class MeasuredComponent(Component):
     @property
     def trials(self) -> TrialSets:
         """The trials of each row, laid out for the engine."""
-        return self._once("trials", self._pack_all)
+        return self.once("trials", self._pack_all)
 
     def _pack_all(self) -> TrialSets:
         data = self._whole.data
@@ -238,7 +238,7 @@ class MeasuredComponent(Component):
         Each row adds up one simulated trial of every category, with random weights. The window does not
         change what they span.
         """
-        return self._once((point.tobytes(), present.tobytes()), partial(self._log_jacobian, point, present))
+        return self.once((point.tobytes(), present.tobytes()), partial(self._log_jacobian, point, present))
 
     def _log_jacobian(self, point: Floats, present: Bools) -> Floats:
         whole, places = self._whole, np.flatnonzero(present)
@@ -322,7 +322,7 @@ class MeasuredComponent(Component):
     @property
     def _arguments(self) -> tuple[Outputs, list[TrialSum]]:
         """The arguments of all sums as a function of the coordinates, and the sums."""
-        return self._once("arguments", self._lower_arguments)
+        return self.once("arguments", self._lower_arguments)
 
     def _lower_arguments(self) -> tuple[Outputs, list[TrialSum]]:
         lowering = self._lowering()
