@@ -153,7 +153,8 @@ def test_two_tabs_never_overwrite_each_other(user, browser, ageing):
 
 
 def test_a_long_job_survives_a_reload_and_can_be_cancelled(user, ageing):
-    user.open(ageing)
+    """With a bootstrap, each hypothesis gets a million replicates of its own."""
+    user.open(ageing.with_analysis("Pooled fit", "fit", test=[f"d = 0.{k}" for k in range(500, 600, 2)]))
     expect(user(RESULT)).to_be_visible()
     user.fill("#option-bootstrap-input", "1000000")
     job = user("#computing [name=job]").input_value()

@@ -177,6 +177,7 @@ class Chains:
         self._done += stop - first
         for future in futures:
             future.result()
+        self._progress(self._task, min(self._done, self._planned), self._planned)
 
 
 def even_jump_chances(problem: tables.PackedDesign) -> Floats:
