@@ -87,9 +87,7 @@ def faces(folder):
 def sweeps(case, people):
     """One chain's sweep on one thread, after the usual warm-up."""
     model = case.model()
-    design = build(
-        model, mk.read_data(resampled(case, people).assign(id=range(people)), model), HierarchyOptions()
-    )
+    design = build(model, resampled(case, people), HierarchyOptions())
     with ThreadPoolExecutor(CHAINS) as pool:
         team = Chains(design, pack(design), np.random.SeedSequence(0), pool, lambda *_: None)
         anneal(team, team.members, 125)

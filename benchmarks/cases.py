@@ -45,7 +45,8 @@ def load_case(folder, name):
 
 
 def resampled(case, rows):
-    return pd.read_csv(case.data).sample(rows, replace=True, random_state=0)
+    table = pd.read_csv(case.data).sample(rows, replace=True, random_state=0).assign(id=range(rows))
+    return mk.read_data(table, case.model(), allow="repeats")
 
 
 def _simulated(scratch):

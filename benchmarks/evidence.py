@@ -61,7 +61,7 @@ def after_sampling(case, times):
     model, data = case.model(), pd.read_csv(case.data)
     mk.fit_bayes(model, data.head(8), max_sweeps=250, progress=False).criteria("person", refits=0)
     if times > 1:
-        data = resampled(case, times * len(data)).assign(id=range(times * len(data)))
+        data = resampled(case, times * len(data))
     # A long run matters little to these times, so the large fits are cut short.
     posterior = mk.fit_bayes(model, data, max_sweeps=4000 if times > 1 else None, progress=False)
     began = time.process_time()

@@ -56,7 +56,7 @@ def whole_process(case, peers):
 
 def many_rows(case, rows):
     data = resampled(case, rows)
-    mk.fit_each(case.model(), data[:10])
+    mk.fit_each(case.model(), case.data)
     elapsed, _ = seconds(lambda: mk.fit_each(case.model(), data).g2, 1)
     return {"rows": f"{rows:,}", "s": f"{elapsed:.2f}", "µs a row": f"{1e6 * elapsed / rows:.0f}"}
 
