@@ -85,13 +85,13 @@ def alike(bench):
 
 def power(bench, cases):
     truth = alike(bench)
-    mk.power(truth, bench.hypothesis, simulate=20, **by_trials())
+    mk.power(truth, bench.hypothesis, simulate=100, **by_trials())
     return {"s": seconds(lambda: mk.power(truth, bench.hypothesis, simulate=2000, **by_trials()))[0]}
 
 
 def recovery(bench, cases):
     truth = alike(bench)
-    mk.recover(truth, replicates=1, **by_trials())
+    mk.recover(truth, replicates=10, **by_trials())
     return {"s": seconds(lambda: repr(mk.recover(truth, **by_trials())))[0]}
 
 
