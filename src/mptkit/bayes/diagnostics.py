@@ -33,7 +33,8 @@ class Diagnostics(NamedTuple):
 
 def diagnose(draws: Floats, chains: int) -> Diagnostics:
     """Diagnose draws of shape (draws, quantities), in which the chains follow one another."""
-    parts = [_diagnose(draws[:, columns], chains) for columns in batches(draws.shape[1], 2 * len(draws))]
+    some = batches(draws.shape[1], 2 * len(draws))
+    parts = [_diagnose(draws[:, columns].astype(float, copy=False), chains) for columns in some]
     return Diagnostics(*np.hstack([np.empty((3, 0)), *parts]))
 
 

@@ -72,7 +72,9 @@ def location_quantities(design: HierarchicalDesign, draws: Draws) -> list[Quanti
 def monitored(design: HierarchicalDesign, draws: Draws) -> Floats:
     """Return the columns that must converge: the population, and without pooling every participant too."""
     columns = np.array([quantity.draws for quantity in population_quantities(design, draws)]).T
-    return np.hstack([columns, draws.effects]) if design.population.is_unpooled else columns
+    if not design.population.is_unpooled:
+        return columns
+    return np.hstack([columns.astype(draws.effects.dtype), draws.effects])  # in single precision
 
 
 def monitored_names(design: HierarchicalDesign, quantities: list[Quantity]) -> list[str]:
